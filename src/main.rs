@@ -1,1 +1,5 @@
-fn main(){}
+#![allow(dead_code)]
+
+mod model;
+
+fn main() {}

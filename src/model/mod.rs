@@ -1,0 +1,16 @@
+//! Small domain values that every stage shares. Nothing here does I/O or knows a Kubernetes type.
+
+pub mod address;
+pub mod endpoints;
+pub mod limits;
+pub mod mac;
+pub mod network;
+pub mod node;
+pub mod report;
+pub mod selector;
+pub mod service;
+pub mod state;
+pub mod text;
+
+/// A string that is cheap to clone, and shared where it repeats.
+pub type Name = std::sync::Arc<str>;

@@ -1,0 +1,46 @@
+//! What we keep of a Node, and of its agent's heartbeat.
+
+use std::{net::IpAddr, time::Duration};
+
+use super::{Name, selector::Labels, state::State};
+
+pub const DRAIN_ANNOTATION: &str = "extip.io/drain";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub name: Name,
+    pub labels: Labels,
+    pub addresses: Vec<(IpAddr, AddressSource)>,
+    /// Why the node should take no new address, or give up those it has.
+    pub hindrance: Option<State>,
+}
+
+/// Who says that an address is a node's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AddressSource {
+    Kubelet,
+    Calico,
+    Flannel,
+}
+
+impl AddressSource {
+    /// The setting that stops this source from mistaking a Service's address for the node's.
+    pub fn setting_to_pin(self) -> &'static str {
+        match self {
+            AddressSource::Kubelet => "kubelet's --node-ip",
+            AddressSource::Calico => {
+                "Calico's IP_AUTODETECTION_METHOD and IP6_AUTODETECTION_METHOD to kubernetes-internal-ip"
+            }
+            AddressSource::Flannel => "flannel's --iface to the node's own address",
+        }
+    }
+}
+
+/// One renewal of an agent's Lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Heartbeat {
+    /// Microseconds since 1970 by the sender's clock. Agents only ask whether it has changed.
+    pub renewed: i64,
+    /// Silence for this long means that the agent is gone.
+    pub patience: Duration,
+}

@@ -1,0 +1,142 @@
+//! What an agent tells its peers and the commands: its links, what it holds, and what it refuses.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Name,
+    network::Link,
+    state::{Cause, State},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    pub profile: Profile,
+    /// The distinct statuses, which most addresses share.
+    statuses: Vec<Status>,
+    /// Sorted by address. An address that the node merely stands by for is left out.
+    rows: Vec<Row>,
+}
+
+/// The part of a report that describes the node itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Profile {
+    /// The links that could carry an address.
+    pub links: Vec<Link>,
+    pub proxy_healthy: bool,
+    /// Links on which the node hears no one. What it holds there yields to any other claim.
+    pub cut_off: Vec<Name>,
+    /// Peers that are alive but do not answer its echoes.
+    pub echo_blocked: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub state: State,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interface: Option<Name>,
+    /// For `Held`, why the node took it; for `Offered`, why it lets go.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// For `Offered` the successor, for `InUse` the MAC that answers, for `BindFailed` the error.
+    /// For `Held`, the MAC of a stranger that claims the address too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Name>,
+    /// Held by every node, so that a second holder is no conflict.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub every_node: bool,
+}
+
+/// One address in a report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry<'a> {
+    pub address: IpAddr,
+    pub status: &'a Status,
+    /// Grows each time the address changes hands: of two holders, the higher took it later.
+    pub term: u32,
+    /// When the state began, in seconds since 1970 by the node's clock. For display only.
+    pub since: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Row {
+    address: IpAddr,
+    status: u32,
+    term: u32,
+    since: u32,
+}
+
+/// Collects a report's addresses, in any order.
+#[derive(Default)]
+pub struct ReportBuilder {
+    statuses: BTreeMap<Status, u32>,
+    rows: Vec<Row>,
+}
+
+impl Report {
+    pub fn get(&self, address: IpAddr) -> Option<Entry<'_>> {
+        let found = self.rows.binary_search_by_key(&address, |row| row.address).ok()?;
+        Some(self.entry(&self.rows[found]))
+    }
+
+    /// The entry for `address` if the node holds it.
+    pub fn holding(&self, address: IpAddr) -> Option<Entry<'_>> {
+        self.get(address).filter(|entry| entry.status.state.is_held())
+    }
+
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = Entry<'_>> {
+        self.rows.iter().map(|row| self.entry(row))
+    }
+
+    /// The addresses whose status or term differs between two reports.
+    pub fn differences<'a>(&'a self, other: &'a Report) -> impl Iterator<Item = IpAddr> {
+        let gist = |entry: Entry<'a>| (entry.status, entry.term);
+        let changed = self.entries().filter(move |entry| other.get(entry.address).map(gist) != Some(gist(*entry)));
+        let added = other.entries().filter(|entry| self.get(entry.address).is_none());
+        changed.chain(added).map(|entry| entry.address)
+    }
+
+    /// True if the node hears no one on the link that it holds `entry` on.
+    pub fn is_cut_off(&self, entry: Entry<'_>) -> bool {
+        entry.status.interface.as_ref().is_some_and(|link| self.profile.cut_off.contains(link))
+    }
+
+    fn entry(&self, row: &Row) -> Entry<'_> {
+        Entry { address: row.address, status: &self.statuses[row.status as usize], term: row.term, since: row.since }
+    }
+}
+
+impl ReportBuilder {
+    pub fn add(&mut self, entry: Entry<'_>) {
+        let next = self.statuses.len() as u32;
+        let status = match self.statuses.get(entry.status) {
+            Some(known) => *known,
+            None => *self.statuses.entry(entry.status.clone()).or_insert(next),
+        };
+        self.rows.push(Row { address: entry.address, status, term: entry.term, since: entry.since });
+    }
+
+    pub fn finish(mut self, profile: Profile) -> Report {
+        // Numbered in sorted order, so that equal reports compare equal however they were collected.
+        let mut renumbered = vec![0; self.statuses.len()];
+        for (sorted, added) in (0..).zip(self.statuses.values()) {
+            renumbered[*added as usize] = sorted;
+        }
+        for row in &mut self.rows {
+            row.status = renumbered[row.status as usize];
+        }
+        self.rows.sort_unstable_by_key(|row| row.address);
+        self.rows.dedup_by_key(|row| row.address);
+        self.rows.shrink_to_fit();
+        Report { profile, statuses: self.statuses.into_keys().collect(), rows: self.rows }
+    }
+}
+
+impl Status {
+    pub fn of(state: State) -> Self {
+        Status { state, interface: None, cause: None, detail: None, every_node: false }
+    }
+}

@@ -1,0 +1,115 @@
+//! What we keep of a Service. Ten thousand of these are the agent's memory, so rare parts are boxed.
+
+use std::{fmt, net::IpAddr};
+
+use serde::Serialize;
+
+use super::{Name, selector::Selector};
+
+/// `namespace/name`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct ServiceKey(Name);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Service {
+    pub key: ServiceKey,
+    pub uid: Box<str>,
+    pub kind: ServiceKind,
+    /// Set if a filter or an annotation tells us to leave it alone.
+    pub skipped: Option<Skip>,
+    /// `externalTrafficPolicy: Local`.
+    pub local: bool,
+    /// Sorted, each address once however it was spelled.
+    pub external_ips: Box<[IpAddr]>,
+    pub ports: Box<[Port]>,
+    pub options: Option<Box<Options>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ServiceKind {
+    #[default]
+    ClusterIp,
+    NodePort,
+    LoadBalancer,
+    Headless,
+    ExternalName,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Skip {
+    Annotation,
+    Namespace,
+    Selector,
+    Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    /// Empty for a Service's only port.
+    pub name: Name,
+    pub protocol: Protocol,
+    pub port: u16,
+    pub node_port: Option<u16>,
+    /// Unset if the target port is a name, which only EndpointSlices resolve.
+    pub target: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Protocol {
+    Tcp,
+    Udp,
+    Sctp,
+}
+
+/// What a Service's `extip.io` annotations ask for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    pub node_selector: Option<Selector>,
+    pub preferred_nodes: Vec<Name>,
+    /// The port guard is turned off for this Service's addresses.
+    pub unguarded: bool,
+    /// Why parts of the Service were not understood, as sentences for its owner.
+    pub faults: Vec<String>,
+}
+
+impl ServiceKey {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        ServiceKey(format!("{namespace}/{name}").into())
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.0.split_once('/').map_or("", |(namespace, _)| namespace)
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.split_once('/').map_or("", |(_, name)| name)
+    }
+}
+
+impl fmt::Display for ServiceKey {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(&self.0)
+    }
+}
+
+impl Service {
+    /// False for the kinds that kube-proxy writes no rules for.
+    pub fn is_proxied(&self) -> bool {
+        !matches!(self.kind, ServiceKind::Headless | ServiceKind::ExternalName)
+    }
+
+    pub fn faults(&self) -> &[String] {
+        self.options.as_deref().map_or(&[], |options| &options.faults)
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Protocol::Tcp => "TCP",
+            Protocol::Udp => "UDP",
+            Protocol::Sctp => "SCTP",
+        })
+    }
+}

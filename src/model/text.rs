@@ -1,0 +1,37 @@
+//! Keeps text from outside inert wherever it is printed.
+
+/// More than any name or selector needs, and little enough for one log line.
+const MOST_CHARACTERS: usize = 1_024;
+
+/// Escapes what a terminal or a log reader would act on, and cuts what is overlong.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len().min(MOST_CHARACTERS));
+    let mut characters = text.chars();
+    for character in characters.by_ref().take(MOST_CHARACTERS) {
+        let steers_layout = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || steers_layout {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    if characters.next().is_some() {
+        safe.push('…');
+    }
+    safe
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_line_breaks_stay_text() {
+        assert_eq!(printable("é\x1b[2J\n\u{202e}"), "é\\u{1b}[2J\\n\\u{202e}");
+    }
+
+    #[test]
+    fn long_text_is_cut() {
+        assert_eq!(printable(&"x".repeat(5_000)).chars().count(), MOST_CHARACTERS + 1);
+    }
+}
