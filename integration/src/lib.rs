@@ -1,1 +1,44 @@
+//! A real cluster in network namespaces: etcd, kube-apiserver, nodes, a gateway and a client.
+//!
+//! The lab is a black box around the `extip` binary. It learns what happened from the kernels
+//! and the wire, and panics on anything unexpected, as a test would.
+//! A test is marked `#[scenario]`; a program calls [`isolate`] first.
 
+mod agent;
+mod api;
+mod control_plane;
+mod faults;
+mod host;
+mod http;
+mod isolation;
+mod kernel;
+mod lab;
+mod network;
+mod node;
+mod objects;
+mod plan;
+mod process;
+mod recorder;
+mod traffic;
+mod wait;
+mod wire;
+mod worker;
+
+pub use agent::Agent;
+pub use api::{Api, Response, path_of, rule};
+pub use control_plane::ControlPlane;
+pub use extip_lab_macros::scenario;
+pub use host::Host;
+pub use isolation::{extip_binary, isolate, repository, run_scenario};
+pub use kernel::{Address, MARK};
+pub use lab::{Lab, LabBuilder};
+pub use node::{Node, ProxyMode};
+pub use objects::{Endpoint, Service};
+pub use plan::*;
+pub use process::{Finished, Process, run, try_run};
+pub use recorder::{AddressEvent, Recorder};
+pub use serde_json::{Value, json};
+pub use traffic::{Report, Traffic};
+pub use wait::{eventually, eventually_eq, eventually_some, pause, throughout, within};
+pub use wire::{Frame, Payload, Sniffer};
+pub use worker::Worker;
