@@ -7,8 +7,6 @@ use super::{Name, service::ServiceKey};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Slice {
     pub service: ServiceKey,
-    /// A hash of the slice's name, which tells it from its Service's other slices.
-    pub id: u64,
     /// The number behind each of the Service's port names.
     pub ports: Box<[(Name, u16)]>,
     pub endpoints: Box<[Endpoint]>,

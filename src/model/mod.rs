@@ -2,11 +2,13 @@
 
 pub mod address;
 pub mod endpoints;
+pub mod hash;
 pub mod limits;
 pub mod mac;
 pub mod network;
 pub mod node;
 pub mod report;
+pub mod rules;
 pub mod selector;
 pub mod service;
 pub mod state;

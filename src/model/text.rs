@@ -1,4 +1,4 @@
-//! Keeps text from outside inert wherever it is printed.
+//! Text from outside: kept inert wherever it is printed, and read leniently.
 
 /// More than any name or selector needs, and little enough for one log line.
 const MOST_CHARACTERS: usize = 1_024;
@@ -19,6 +19,15 @@ pub fn printable(text: &str) -> String {
         safe.push('…');
     }
     safe
+}
+
+/// Reads a flag or an annotation that turns something on or off.
+pub fn parse_switch(value: &str) -> Option<bool> {
+    match value.to_ascii_lowercase().as_str() {
+        "true" | "on" | "yes" | "1" => Some(true),
+        "false" | "off" | "no" | "0" => Some(false),
+        _ => None,
+    }
 }
 
 #[cfg(test)]

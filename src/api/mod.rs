@@ -1,0 +1,168 @@
+//! JSON requests to the API server, each with a deadline and an error that names its cause.
+
+mod backoff;
+mod config;
+mod error;
+
+use std::time::Duration;
+
+use http::{Method, Request, header};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use tokio::time::timeout;
+
+pub use backoff::Backoff;
+pub use config::Access;
+pub use error::ApiError;
+
+const WRITE_DEADLINE: Duration = Duration::from_secs(10);
+const READ_DEADLINE: Duration = Duration::from_secs(30);
+/// A page is held in memory whole, so its size sets the peak during a relist.
+const PAGE_SIZE: usize = 250;
+
+/// Requests are never retried here: each caller knows whether its write is still wanted.
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    url: http::Uri,
+}
+
+/// One page of a list, with its items still undecoded.
+pub struct Page {
+    body: Vec<u8>,
+}
+
+#[derive(Deserialize)]
+pub struct Listing<'a> {
+    pub metadata: ListMetadata,
+    #[serde(borrow)]
+    pub items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ListMetadata {
+    pub resource_version: String,
+    /// Empty on the last page.
+    #[serde(rename = "continue")]
+    pub next_page: String,
+}
+
+impl Api {
+    /// Reads the credentials but does not connect. Call it on the runtime that will make the requests.
+    pub async fn new(access: &Access) -> anyhow::Result<Api> {
+        let config = access.load().await?;
+        let url = config.cluster_url.clone();
+        Ok(Api { client: config.try_into()?, url })
+    }
+
+    pub fn url(&self) -> &http::Uri {
+        &self.url
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        decode(&self.exchange(Method::GET, path, None, READ_DEADLINE).await?)
+    }
+
+    /// `after` is the previous page's `next_page`, or empty.
+    pub async fn page(&self, path: &str, after: &str) -> Result<Page, ApiError> {
+        let path = with_query(path, &format!("limit={PAGE_SIZE}&continue={}", escape(after)));
+        Ok(Page { body: self.exchange(Method::GET, &path, None, READ_DEADLINE).await? })
+    }
+
+    pub async fn create<T: DeserializeOwned>(&self, collection: &str, object: &impl Serialize) -> Result<T, ApiError> {
+        self.write(Method::POST, collection, "application/json", object).await
+    }
+
+    /// A JSON merge patch. A `metadata.resourceVersion` in it makes it conditional.
+    pub async fn patch<T: DeserializeOwned>(&self, path: &str, patch: &impl Serialize) -> Result<T, ApiError> {
+        self.write(Method::PATCH, path, "application/merge-patch+json", patch).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<(), ApiError> {
+        self.exchange(Method::DELETE, path, None, WRITE_DEADLINE).await.map(drop)
+    }
+
+    /// Starts a request whose answer never ends; the caller bounds the time.
+    pub async fn stream(&self, path: &str) -> Result<Body, ApiError> {
+        self.send(Method::GET, path, None).await
+    }
+
+    pub async fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &impl Serialize,
+    ) -> Result<T, ApiError> {
+        let body = serde_json::to_vec(body).map_err(|error| ApiError::failed(&error))?;
+        let path = with_query(path, "fieldManager=extip");
+        decode(&self.exchange(method, &path, Some((content_type, body)), WRITE_DEADLINE).await?)
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<(&str, Vec<u8>)>,
+        deadline: Duration,
+    ) -> Result<Vec<u8>, ApiError> {
+        let answer = timeout(deadline, async { read_all(self.send(method, path, body).await?).await }).await;
+        answer.unwrap_or(Err(ApiError::Silent))
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Option<(&str, Vec<u8>)>) -> Result<Body, ApiError> {
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::USER_AGENT, concat!("extip/", env!("CARGO_PKG_VERSION")));
+        let request = match body {
+            Some((content_type, body)) => request.header(header::CONTENT_TYPE, content_type).body(Body::from(body)),
+            None => request.body(Body::empty()),
+        };
+        let request = request.map_err(|error| ApiError::failed(&error))?;
+        let (head, body) = self.client.send(request).await.map_err(|error| ApiError::failed(&error))?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        Err(ApiError::from_answer(head.status.as_u16(), &read_all(body).await?))
+    }
+}
+
+impl Page {
+    pub fn listing(&self) -> Result<Listing<'_>, ApiError> {
+        serde_json::from_slice(&self.body).map_err(|error| ApiError::failed(&error))
+    }
+}
+
+pub fn with_query(path: &str, query: &str) -> String {
+    format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
+}
+
+/// Percent-encodes a path segment or a query value.
+pub fn escape(text: &str) -> String {
+    let encode = |byte: u8| {
+        if byte.is_ascii_alphanumeric() || b"-._".contains(&byte) {
+            char::from(byte).to_string()
+        } else {
+            format!("%{byte:02X}")
+        }
+    };
+    text.bytes().map(encode).collect()
+}
+
+async fn read_all(mut body: Body) -> Result<Vec<u8>, ApiError> {
+    let mut all = Vec::new();
+    while let Some(frame) = body.frame().await {
+        if let Some(data) = frame.map_err(|error| ApiError::failed(&error))?.data_ref() {
+            all.extend_from_slice(data);
+        }
+    }
+    Ok(all)
+}
+
+fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(body).map_err(|error| ApiError::failed(&error))
+}

@@ -1,0 +1,66 @@
+//! Merges what the Services that share an address ask for.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use super::Claims;
+use crate::{
+    cluster::{Cluster, Kind},
+    model::{
+        Name,
+        endpoints::Health,
+        rules::{Locality, Rules},
+        service::{Protocol, Service},
+    },
+};
+
+/// What a node must be to suit every Service of `address`.
+pub fn rules(cluster: &Cluster, claims: &Claims, address: IpAddr) -> Rules {
+    let services = claims.services(cluster, address).filter(|service| service.is_proxied());
+    let mut rules = Rules { locality: locality(cluster, address, services.clone()), ..Rules::default() };
+    for options in services.filter_map(|service| service.options.as_deref()) {
+        rules.selectors.extend(options.node_selector.clone());
+        rules.preferred.extend(options.preferred_nodes.iter().cloned());
+    }
+    rules
+}
+
+/// The ports that may reach the host through `address`, or `None` if a Service turns the guard off.
+pub fn open_ports(cluster: &Cluster, claims: &Claims, address: IpAddr) -> Option<Box<[(Protocol, u16)]>> {
+    let mut ports = Vec::new();
+    for service in claims.services(cluster, address).filter(|service| service.is_proxied()) {
+        if service.options.as_ref().is_some_and(|options| options.unguarded) {
+            return None;
+        }
+        ports.extend(service.ports.iter().map(|port| (port.protocol, port.port)));
+    }
+    ports.sort_unstable();
+    ports.dedup();
+    Some(ports.into())
+}
+
+fn locality<'a>(cluster: &Cluster, address: IpAddr, services: impl Iterator<Item = &'a Service>) -> Locality {
+    let mut local = services.filter(|service| service.local).map(|service| serving_nodes(cluster, service, address));
+    let Some(mut common) = local.next() else { return Locality::Anywhere };
+    if !cluster.has_listed(Kind::EndpointSlices) {
+        return if cluster.is_settled(Kind::EndpointSlices) { Locality::Anywhere } else { Locality::Unknown };
+    }
+    for nodes in local {
+        common.retain(|node, health| nodes.get(node).inspect(|other| *health = (*health).max(**other)).is_some());
+    }
+    Locality::On(common.into_iter().collect())
+}
+
+/// The best endpoint on each node. kube-proxy forwards within a family, so the other one does not count.
+fn serving_nodes(cluster: &Cluster, service: &Service, address: IpAddr) -> BTreeMap<Name, Health> {
+    let mut nodes = BTreeMap::new();
+    for endpoint in cluster.slices_of(&service.key).flat_map(|slice| &slice.endpoints) {
+        if let Some(node) = &endpoint.node
+            && endpoint.health != Health::NotReady
+            && endpoint.address.is_ipv4() == address.is_ipv4()
+        {
+            let best = nodes.entry(node.clone()).or_insert(endpoint.health);
+            *best = endpoint.health.min(*best);
+        }
+    }
+    nodes
+}

@@ -1,0 +1,66 @@
+//! The second stage: which Services claim each address, and what they ask of its holder.
+
+mod demand;
+mod screen;
+mod summary;
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use crate::{
+    cluster::Cluster,
+    model::service::{Service, ServiceKey},
+};
+pub use demand::{open_ports, rules};
+pub use screen::Screen;
+pub use summary::{Summary, summarise};
+
+#[derive(Debug, Default)]
+pub struct Claims(BTreeSet<(IpAddr, ServiceKey)>);
+
+impl Claims {
+    pub fn of(cluster: &Cluster) -> Self {
+        let claims = cluster
+            .services
+            .iter()
+            .flat_map(|(key, service)| claimed_by(service, cluster).map(|address| (address, key.clone())));
+        Claims(claims.collect())
+    }
+
+    /// Follows one Service from `old` to what the store has now, and returns the addresses of both.
+    pub fn update(&mut self, cluster: &Cluster, key: &ServiceKey, old: Option<&Service>) -> Vec<IpAddr> {
+        let before: BTreeSet<IpAddr> = old.into_iter().flat_map(|old| claimed_by(old, cluster)).collect();
+        let after: BTreeSet<IpAddr> =
+            cluster.services.get(key).into_iter().flat_map(|new| claimed_by(new, cluster)).collect();
+        for address in before.difference(&after) {
+            self.0.remove(&(*address, key.clone()));
+        }
+        for address in after.difference(&before) {
+            self.0.insert((*address, key.clone()));
+        }
+        before.union(&after).copied().collect()
+    }
+
+    pub fn claimants(&self, address: IpAddr) -> impl Iterator<Item = &ServiceKey> + Clone {
+        let from_here = self.0.range((address, ServiceKey::default())..);
+        from_here.map_while(move |(claimed, key)| (*claimed == address).then_some(key))
+    }
+
+    pub fn services<'a>(&'a self, cluster: &'a Cluster, address: IpAddr) -> impl Iterator<Item = &'a Service> + Clone {
+        self.claimants(address).filter_map(|key| cluster.services.get(key)).map(|service| &**service)
+    }
+
+    pub fn is_claimed(&self, address: IpAddr) -> bool {
+        self.claimants(address).next().is_some()
+    }
+
+    /// In ascending order, each once.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let mut previous = None;
+        self.0.iter().map(|(address, _)| *address).filter(move |address| previous.replace(*address) != Some(*address))
+    }
+}
+
+/// The addresses that a Service asks us to serve.
+pub fn claimed_by<'a>(service: &'a Service, _cluster: &'a Cluster) -> impl Iterator<Item = IpAddr> + 'a {
+    service.external_ips.iter().copied().filter(|_| service.skipped.is_none())
+}

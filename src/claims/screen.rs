@@ -1,0 +1,81 @@
+//! The addresses that are never bound, whoever claims them.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use ipnetwork::IpNetwork;
+
+use crate::{
+    cluster::Cluster,
+    model::{
+        Name,
+        address::{AddressRange, is_broadcast_of, is_reserved},
+        network::Network,
+        node::AddressSource,
+        state::State,
+    },
+};
+
+#[derive(Debug)]
+pub struct Screen {
+    allowed: Vec<AddressRange>,
+    mask4: u8,
+    pub api_server: Vec<IpAddr>,
+    node_addresses: BTreeMap<IpAddr, NodeAddress>,
+}
+
+#[derive(Debug)]
+pub struct NodeAddress {
+    pub node: Name,
+    pub source: AddressSource,
+    /// We served it first, and the node picked it up from our interface.
+    mistaken: bool,
+}
+
+impl Screen {
+    pub fn new(allowed: Vec<AddressRange>, mask4: u8) -> Self {
+        Screen { allowed, mask4, api_server: Vec::new(), node_addresses: BTreeMap::new() }
+    }
+
+    pub fn refusal(&self, address: IpAddr, network: &Network) -> Option<State> {
+        let subnets = network.links.iter().flat_map(|link| link.addresses.iter().copied());
+        let mut subnets = subnets.chain(IpNetwork::new(address, self.mask4).ok());
+        if is_reserved(address) || subnets.any(|subnet| is_broadcast_of(subnet, address)) {
+            Some(State::Reserved)
+        } else if self.node_addresses.get(&address).is_some_and(|known| !known.mistaken) {
+            Some(State::NodeAddress)
+        } else if network.is_gateway(address) {
+            Some(State::Gateway)
+        } else if self.api_server.contains(&address) {
+            Some(State::ApiServer)
+        } else if !self.allowed.is_empty() && !self.allowed.iter().any(|range| range.contains(address)) {
+            Some(State::NotAllowed)
+        } else {
+            None
+        }
+    }
+
+    /// Takes in the Nodes' addresses, and returns those that came or went.
+    ///
+    /// One that extip already serves is not refused when a Node starts to report it.
+    pub fn learn_nodes(&mut self, cluster: &Cluster, is_served: impl Fn(IpAddr) -> bool) -> Vec<IpAddr> {
+        let mut before = std::mem::take(&mut self.node_addresses);
+        let mut changed = Vec::new();
+        for node in cluster.nodes.values() {
+            for &(address, source) in &node.addresses {
+                self.node_addresses.entry(address).or_insert_with(|| {
+                    before.remove(&address).unwrap_or_else(|| {
+                        changed.push(address);
+                        NodeAddress { node: node.name.clone(), source, mistaken: is_served(address) }
+                    })
+                });
+            }
+        }
+        changed.extend(before.into_keys());
+        changed
+    }
+
+    /// The Node that reports one of our addresses as its own.
+    pub fn mistaken(&self, address: IpAddr) -> Option<&NodeAddress> {
+        self.node_addresses.get(&address).filter(|known| known.mistaken)
+    }
+}

@@ -1,0 +1,96 @@
+//! The agent's flags.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{
+    Args,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use regex_lite::Regex;
+
+use super::{values, variable};
+use crate::{
+    model::{Name, address::AddressRange, selector::Selector},
+    placement::Mode,
+    watch::Filter,
+};
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Agent")]
+pub struct AgentFlags {
+    /// Interfaces to serve on [default: the one on the address's subnet, else the default route's]
+    #[arg(long, env = "EXTIP_IFACE", value_name = "NAME", value_delimiter = ',', value_parser = values::interface)]
+    pub iface: Vec<Name>,
+    /// Prefix length of IPv4 addresses
+    #[arg(long, env = "EXTIP_MASK", value_name = "BITS", default_value_t = 32, value_parser = clap::value_parser!(u8).range(1..=32))]
+    pub mask: u8,
+    /// Prefix length of IPv6 addresses
+    #[arg(long, env = "EXTIP_MASK6", value_name = "BITS", default_value_t = 128, value_parser = clap::value_parser!(u8).range(1..=128))]
+    pub mask6: u8,
+    /// Time between full comparisons with the kernel; 0 turns them off
+    #[arg(long, env = "EXTIP_RESYNC", value_name = "TIME", default_value = "20s", value_parser = values::resync)]
+    pub resync: Duration,
+    /// This node's name [default: NODE_NAME, else the host name]
+    #[arg(long, env = "EXTIP_NODE_NAME", value_name = "NAME", value_parser = values::node_name)]
+    node_name: Option<Name>,
+    /// Bind nothing outside these CIDRs and ranges
+    #[arg(long, env = "EXTIP_ALLOW", value_name = "RANGE", value_delimiter = ',')]
+    pub allow: Vec<AddressRange>,
+    /// Serve only Services in these namespaces
+    #[arg(long, env = "EXTIP_NAMESPACES", value_name = "NAME", value_delimiter = ',', value_parser = values::namespace)]
+    namespaces: Vec<String>,
+    /// Serve only Services that match this label selector
+    #[arg(long, env = "EXTIP_SELECTOR")]
+    selector: Option<Selector>,
+    /// Leave alone Services whose name matches this regular expression
+    #[arg(long, env = "EXTIP_SKIP_SERVICES", value_name = "REGEX")]
+    skip_services: Option<Regex>,
+    /// Say what would be done, and change nothing in the kernel or the cluster
+    #[arg(long, env = "EXTIP_DRY_RUN", value_parser = values::switch)]
+    pub dry_run: bool,
+    /// How many nodes hold an address; auto is every-node on loopback and NOARP links, else one-node
+    #[arg(long, env = "EXTIP_PLACEMENT", default_value = "auto", value_parser = placement())]
+    pub placement: Mode,
+    /// How soon a silent node is found dead
+    #[arg(long, env = "EXTIP_FAILOVER_TIME", value_name = "TIME", default_value = "300ms", value_parser = values::failover_time)]
+    pub failover_time: Duration,
+    /// How long, at most, a node serves without its agent
+    #[arg(long, env = "EXTIP_ADDRESS_LIFETIME", value_name = "TIME", default_value = "5m", value_parser = values::lifetime)]
+    pub address_lifetime: Duration,
+    /// ARP and NDP frames a second, at most
+    #[arg(long, env = "EXTIP_ANNOUNCE_RATE", value_name = "FRAMES", default_value_t = 5_000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub announce_rate: u32,
+    /// Let only ICMP and its Services' ports reach the host through an address
+    #[arg(long, env = "EXTIP_PORT_GUARD", value_name = "on|off", default_value = "on", action = clap::ArgAction::Set, value_parser = values::switch)]
+    pub port_guard: bool,
+}
+
+impl AgentFlags {
+    pub fn filter(&self) -> Filter {
+        Filter {
+            namespaces: self.namespaces.clone(),
+            selector: self.selector.clone(),
+            skip_names: self.skip_services.clone(),
+        }
+    }
+
+    pub fn node_name(&self) -> anyhow::Result<Name> {
+        if let Some(name) = &self.node_name {
+            return Ok(name.clone());
+        }
+        let host_name = || std::fs::read_to_string("/proc/sys/kernel/hostname");
+        let name =
+            variable("NODE_NAME").map_or_else(host_name, Ok).context("cannot read the host name; set --node-name")?;
+        values::node_name(&name)
+            .map_err(|fault| anyhow::anyhow!("{:?} cannot be this node's name: {fault}; set --node-name", name.trim()))
+    }
+}
+
+fn placement() -> impl TypedValueParser<Value = Mode> {
+    PossibleValuesParser::new(["auto", "one-node", "every-node"]).map(|mode| match mode.as_str() {
+        "one-node" => Mode::OneNode,
+        "every-node" => Mode::EveryNode,
+        _ => Mode::Auto,
+    })
+}

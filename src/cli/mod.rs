@@ -1,0 +1,92 @@
+//! The command line. Every flag here is a promise to users: add few, and change none.
+
+mod agent;
+mod examples;
+pub mod logging;
+mod values;
+
+use std::{env, ffi::OsString, path::PathBuf};
+
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::api::Access;
+pub use agent::AgentFlags;
+use logging::LogFlags;
+
+/// Puts Kubernetes Services' addresses on bare-metal nodes, and moves them when a node fails.
+///
+/// With no command, extip runs as the node's agent.
+#[derive(Debug, Parser)]
+#[command(name = "extip", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub agent: AgentFlags,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+    #[command(flatten)]
+    pub log: LogFlags,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Remove all that extip put on this node, and nothing else; needs no API server
+    Cleanup(CleanupFlags),
+}
+
+#[derive(Debug, Args)]
+pub struct CleanupFlags {
+    /// Say what would be removed, and remove nothing
+    #[arg(long, env = "EXTIP_DRY_RUN", value_parser = values::switch)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterFlags {
+    /// Credentials [default: KUBECONFIG, else the pod's service account, else ~/.kube/config]
+    #[arg(long, env = "EXTIP_KUBECONFIG", global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The API server's own address, for starting before the CNI and kube-proxy do
+    #[arg(long, env = "EXTIP_API_SERVER", global = true, value_name = "URL", value_parser = values::server_url)]
+    pub api_server: Option<http::Uri>,
+    /// Where extip keeps its Leases [default: POD_NAMESPACE, else extip-system]
+    #[arg(long, env = "EXTIP_NAMESPACE", global = true, value_name = "NAME", value_parser = values::namespace)]
+    namespace: Option<String>,
+}
+
+impl Cli {
+    /// Exits with status 2 on a bad flag.
+    pub fn from_arguments() -> Cli {
+        Cli::try_from_arguments(env::args_os()).unwrap_or_else(|error| examples::with_example(error).exit())
+    }
+
+    fn try_from_arguments(
+        arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+    ) -> Result<Cli, clap::Error> {
+        Cli::from_arg_matches(&without_empty_variables(Cli::command()).try_get_matches_from(arguments)?)
+    }
+}
+
+impl ClusterFlags {
+    pub fn access(&self) -> Access {
+        Access { kubeconfig: self.kubeconfig.clone(), server: self.api_server.clone() }
+    }
+
+    pub fn namespace(&self) -> String {
+        self.namespace.clone().or_else(|| variable("POD_NAMESPACE")).unwrap_or_else(|| "extip-system".to_owned())
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Templates often set a variable to nothing, and mean the default by it.
+fn without_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty = |flag: &clap::Arg| flag.get_env().and_then(env::var_os).is_some_and(|value| value.is_empty());
+    command
+        .mut_args(|flag| if is_empty(&flag) { flag.env(None) } else { flag })
+        .mut_subcommands(without_empty_variables)
+}

@@ -1,0 +1,155 @@
+//! The last known state of the cluster: a plain store that the watches fill.
+
+mod table;
+mod update;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use crate::model::{
+    Name,
+    endpoints::Slice,
+    node::{Heartbeat, Node},
+    service::{Service, ServiceKey},
+};
+pub use table::Table;
+use table::Written;
+pub use update::{Change, Kind, Object, Published, Update};
+
+#[derive(Debug, Default)]
+pub struct Cluster {
+    pub services: Table<ServiceKey, Arc<Service>>,
+    pub nodes: Table<Name, Arc<Node>>,
+    pub heartbeats: Table<Name, Heartbeat>,
+    pub reports: Table<Name, Published>,
+    pub slices: Table<u64, Slice>,
+    slices_by_service: BTreeSet<(ServiceKey, u64)>,
+    progress: BTreeMap<Kind, Progress>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Progress {
+    ever_listed: bool,
+    listing: bool,
+    unavailable: bool,
+}
+
+impl Cluster {
+    pub fn apply(&mut self, update: Update) -> Vec<Change> {
+        let mut changes = Vec::new();
+        match update {
+            Update::Object(object) => self.write(object, &mut changes),
+            Update::Listing(kind) => {
+                self.unlisted(kind);
+                self.progress.entry(kind).or_default().listing = true;
+            }
+            Update::Listed(kind) => {
+                for deleted in self.unlisted(kind) {
+                    self.write(deleted, &mut changes);
+                }
+                self.progress.insert(kind, Progress { ever_listed: true, ..Progress::default() });
+                changes.push(Change::Settled(kind));
+            }
+            // What we knew stays: an error is never read as "there are none".
+            Update::Unavailable(kind) => {
+                let progress = self.progress.entry(kind).or_default();
+                if !std::mem::replace(&mut progress.unavailable, true) {
+                    changes.push(Change::Settled(kind));
+                }
+            }
+            Update::Heard(_) => {}
+        }
+        changes
+    }
+
+    /// A whole list of this kind has arrived, at some time.
+    pub fn has_listed(&self, kind: Kind) -> bool {
+        self.progress(kind).ever_listed
+    }
+
+    /// The store holds part of one list and part of the next.
+    pub fn is_listing(&self, kind: Kind) -> bool {
+        self.progress(kind).listing
+    }
+
+    /// Waiting longer would teach us nothing: the kind was listed, or cannot be had.
+    pub fn is_settled(&self, kind: Kind) -> bool {
+        self.progress(kind).ever_listed || self.progress(kind).unavailable
+    }
+
+    pub fn slices_of(&self, service: &ServiceKey) -> impl Iterator<Item = &Slice> {
+        let ids = self.slices_by_service.range((service.clone(), 0)..=(service.clone(), u64::MAX));
+        ids.filter_map(|(_, id)| self.slices.get(id))
+    }
+
+    fn progress(&self, kind: Kind) -> Progress {
+        self.progress.get(&kind).copied().unwrap_or_default()
+    }
+
+    fn write(&mut self, object: Object, changes: &mut Vec<Change>) {
+        match object {
+            Object::Service(key, service) => {
+                if let Written::Changed { old } = self.services.write(&key, service) {
+                    changes.push(Change::Service { key, old });
+                }
+            }
+            Object::Node(name, node) => {
+                if let Written::Changed { old } = self.nodes.write(&name, node) {
+                    changes.push(Change::Node { name, old });
+                }
+            }
+            Object::Heartbeat(node, heartbeat) => {
+                if let Written::Changed { .. } = self.heartbeats.write(&node, heartbeat) {
+                    changes.push(Change::Heartbeat(node));
+                }
+            }
+            Object::Report(node, published) => {
+                if let Written::Changed { old } = self.reports.write(&node, published) {
+                    changes.push(Change::Report { node, old: old.map(|old| old.report) });
+                }
+            }
+            Object::Slice(id, slice) => self.write_slice(id, slice, changes),
+        }
+    }
+
+    fn write_slice(&mut self, id: u64, mut slice: Option<Slice>, changes: &mut Vec<Change>) {
+        // Sharing the Service's key saves an allocation for each slice.
+        if let Some(slice) = &mut slice
+            && let Some(service) = self.services.get(&slice.service)
+        {
+            slice.service = service.key.clone();
+        }
+        let owner = slice.as_ref().map(|slice| slice.service.clone());
+        let Written::Changed { old } = self.slices.write(&id, slice) else { return };
+        if let Some(old) = old.filter(|old| Some(&old.service) != owner.as_ref()) {
+            self.slices_by_service.remove(&(old.service.clone(), id));
+            changes.push(Change::Endpoints(old.service));
+        }
+        if let Some(owner) = owner {
+            self.slices_by_service.insert((owner.clone(), id));
+            changes.push(Change::Endpoints(owner));
+        }
+    }
+
+    /// Deletions for the objects that the list just ended did not name.
+    fn unlisted(&mut self, kind: Kind) -> Vec<Object> {
+        fn gone<K: Ord + Clone, V: PartialEq>(
+            table: &mut Table<K, V>,
+            object: fn(K, Option<V>) -> Object,
+        ) -> Vec<Object> {
+            table.unlisted().into_iter().map(|key| object(key, None)).collect()
+        }
+        match kind {
+            Kind::Services => gone(&mut self.services, Object::Service),
+            Kind::Nodes => gone(&mut self.nodes, Object::Node),
+            Kind::EndpointSlices => gone(&mut self.slices, Object::Slice),
+            Kind::Leases => {
+                let mut objects = gone(&mut self.reports, Object::Report);
+                objects.extend(gone(&mut self.heartbeats, Object::Heartbeat));
+                objects
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What goes into the store from the watches, and what comes out to the stages behind it.
+
+use std::{fmt, net::IpAddr, sync::Arc};
+
+use crate::model::{
+    Name,
+    endpoints::Slice,
+    node::{Heartbeat, Node},
+    report::Report,
+    service::{Service, ServiceKey},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Services,
+    Nodes,
+    Leases,
+    EndpointSlices,
+}
+
+#[derive(Debug)]
+pub enum Update {
+    /// A full list begins. One that breaks off is followed by another.
+    Listing(Kind),
+    /// The list is whole: what it did not name no longer exists.
+    Listed(Kind),
+    /// We may not read this kind, or the cluster does not have it.
+    Unavailable(Kind),
+    /// The server has just answered on this kind's watch.
+    Heard(Kind),
+    Object(Object),
+}
+
+/// An object's key and its value, which is `None` once it is deleted.
+#[derive(Debug)]
+pub enum Object {
+    Service(ServiceKey, Option<Arc<Service>>),
+    Node(Name, Option<Arc<Node>>),
+    Slice(u64, Option<Slice>),
+    Heartbeat(Name, Option<Heartbeat>),
+    Report(Name, Option<Published>),
+}
+
+/// A node's state Lease.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Published {
+    pub report: Arc<Report>,
+    /// What `extip rebalance` asks this node to hand over, and to whom.
+    pub moves: Vec<(IpAddr, Name)>,
+}
+
+/// Something that we keep has changed. The new value is in the store.
+#[derive(Debug)]
+pub enum Change {
+    Service {
+        key: ServiceKey,
+        old: Option<Arc<Service>>,
+    },
+    Node {
+        name: Name,
+        old: Option<Arc<Node>>,
+    },
+    Endpoints(ServiceKey),
+    Heartbeat(Name),
+    Report {
+        node: Name,
+        old: Option<Arc<Report>>,
+    },
+    /// A list ended, or the kind turned out to be unavailable.
+    Settled(Kind),
+}
+
+impl Object {
+    pub fn deleted(self) -> Object {
+        match self {
+            Object::Service(key, _) => Object::Service(key, None),
+            Object::Node(name, _) => Object::Node(name, None),
+            Object::Slice(id, _) => Object::Slice(id, None),
+            Object::Heartbeat(node, _) => Object::Heartbeat(node, None),
+            Object::Report(node, _) => Object::Report(node, None),
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, out)
+    }
+}

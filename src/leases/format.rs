@@ -1,0 +1,179 @@
+//! The stored form of a report: JSON, with each status's addresses packed to fit an annotation.
+//!
+//! A packed list is base64 of variable-length integers, three for each address in ascending order:
+//! the step from the address before, the term, and the seconds since the group's `since`.
+//! Readers ignore fields that they do not know, so a later version may add some.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Name,
+    address::{parse_address, to_number},
+    report::{Entry, Profile, Report, ReportBuilder, Status},
+};
+
+const VERSION: u32 = 1;
+/// An object's annotations may total 256 KiB; the rest is for `extip rebalance`.
+const MOST_BYTES: usize = 200 * 1024;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    #[serde(flatten)]
+    profile: Profile,
+    #[serde(default)]
+    groups: Vec<Group>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Group {
+    #[serde(flatten)]
+    status: Status,
+    since: u32,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    v4: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    v6: String,
+}
+
+/// What does not fit is left out, held addresses last. Peers then find those on the wire.
+pub fn encode(report: &Report) -> String {
+    let mut by_status: BTreeMap<&Status, Vec<Entry>> = BTreeMap::new();
+    for entry in report.entries() {
+        by_status.entry(entry.status).or_default().push(entry);
+    }
+    let mut room = MOST_BYTES;
+    let groups = by_status.into_iter().map_while(|(status, entries)| {
+        room = room
+            .checked_sub(serde_json::to_string(status).ok()?.len() + r#""since":4294967295,"v4":"","v6":"","#.len())?;
+        let since = entries.iter().map(|entry| entry.since).min()?;
+        let (v4, v6) = entries.split_at(entries.partition_point(|entry| entry.address.is_ipv4()));
+        Some(Group { status: status.clone(), since, v4: pack(v4, since, &mut room), v6: pack(v6, since, &mut room) })
+    });
+    let stored = Stored { version: VERSION, profile: report.profile.clone(), groups: groups.collect() };
+    serde_json::to_string(&stored).unwrap_or_default()
+}
+
+pub fn decode(text: &str) -> Result<Report, String> {
+    let stored: Stored = serde_json::from_str(text).map_err(|error| format!("its report is malformed: {error}"))?;
+    if stored.version != VERSION {
+        return Err(format!("its report has version {}, and this extip reads version {VERSION}", stored.version));
+    }
+    let mut builder = ReportBuilder::default();
+    for group in &stored.groups {
+        let v4 =
+            unpack(group, &group.v4, |number| Some(Ipv4Addr::from_bits(number.try_into().ok()?).into()), &mut builder);
+        let v6 = unpack(group, &group.v6, |number| Some(Ipv6Addr::from_bits(number).into()), &mut builder);
+        v4.and(v6).ok_or("its report has a malformed list of addresses")?;
+    }
+    Ok(builder.finish(stored.profile))
+}
+
+pub fn decode_moves(text: &str) -> Vec<(IpAddr, Name)> {
+    let requests = text.split(',').filter_map(|request| request.split_once('='));
+    requests.filter_map(|(address, node)| Some((parse_address(address).ok()?, node.trim().into()))).collect()
+}
+
+fn pack(entries: &[Entry], since: u32, room: &mut usize) -> String {
+    let mut bytes = Vec::new();
+    let mut previous = 0;
+    for entry in entries {
+        let (number, length) = (to_number(entry.address), bytes.len());
+        for mut value in [number - previous, entry.term.into(), (entry.since - since).into()] {
+            while value >= 0x80 {
+                bytes.push(value as u8 | 0x80);
+                value >>= 7;
+            }
+            bytes.push(value as u8);
+        }
+        previous = number;
+        if bytes.len().div_ceil(3) * 4 > *room {
+            bytes.truncate(length);
+            break;
+        }
+    }
+    let text = BASE64_STANDARD_NO_PAD.encode(bytes);
+    *room = room.saturating_sub(text.len());
+    text
+}
+
+fn unpack(group: &Group, text: &str, address: fn(u128) -> Option<IpAddr>, builder: &mut ReportBuilder) -> Option<()> {
+    let mut bytes = BASE64_STANDARD_NO_PAD.decode(text).ok()?.into_iter();
+    let mut number = 0u128;
+    while bytes.len() > 0 {
+        number = number.checked_add(read_integer(&mut bytes)?)?;
+        let term = read_integer(&mut bytes)?.try_into().ok()?;
+        let since = group.since.checked_add(read_integer(&mut bytes)?.try_into().ok()?)?;
+        builder.add(Entry { address: address(number)?, status: &group.status, term, since });
+    }
+    Some(())
+}
+
+fn read_integer(bytes: &mut impl Iterator<Item = u8>) -> Option<u128> {
+    let mut value = 0;
+    for shift in (0..u128::BITS).step_by(7) {
+        let byte = bytes.next()?;
+        value |= u128::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{
+        limits::ADDRESSES_PER_NODE,
+        state::{Cause, State},
+    };
+
+    fn held(addresses: impl Iterator<Item = IpAddr>) -> Report {
+        let (status, mut builder) = (Status::of(State::Held), ReportBuilder::default());
+        for (address, age) in addresses.zip(0..) {
+            builder.add(Entry { address, status: &status, term: age % 7, since: 1_700_000_000 + age * 1_000 });
+        }
+        builder.finish(Profile::default())
+    }
+
+    #[test]
+    fn a_report_of_version_1_stays_readable() {
+        let stored = r#"{"version":1,"links":[{"name":"eth0","mac":"52:54:00:12:34:56","loopback":false,"carrier":true,"addresses":["198.51.100.2/24"],"linkLocal":"fe80::2","gateways":["198.51.100.1"],"defaultV4":true,"defaultV6":false,"named":false}],"proxyHealthy":true,"cutOff":[],"echoBlocked":["n2"],"groups":[{"state":"Held","interface":"eth0","cause":"NodeLost","since":1700000000,"v4":"h8jNsQwDAAIBBQ"}]}"#;
+        let report = decode(stored).unwrap();
+        let entry = report.holding("198.51.100.9".parse().unwrap()).unwrap();
+        assert_eq!((entry.term, entry.since, entry.status.cause), (1, 1_700_000_005, Some(Cause::NodeLost)));
+        assert_eq!(report.holding("198.51.100.7".parse().unwrap()).unwrap().term, 3);
+        assert_eq!(encode(&report), stored);
+    }
+
+    #[test]
+    fn a_newer_agents_fields_and_states_are_tolerated() {
+        let report =
+            decode(r#"{"version":1,"new":1,"groups":[{"state":"Novel","new":1,"since":0,"v4":"AQEA"}]}"#).unwrap();
+        assert_eq!(report.entries().next().unwrap().status.state, State::Unknown);
+    }
+
+    #[test]
+    fn a_full_node_fits() {
+        let v4 = (0..ADDRESSES_PER_NODE as u32 / 2).map(|host| IpAddr::V4(Ipv4Addr::from_bits(0xc612_0000 + host * 3)));
+        let v6 = (0..ADDRESSES_PER_NODE as u128 / 2)
+            .map(|host| IpAddr::V6(Ipv6Addr::from_bits((0x2001_0db8 << 96) + host * 300)));
+        let report = held(v4.chain(v6));
+        assert!(decode(&encode(&report)).unwrap() == report);
+    }
+
+    #[test]
+    fn what_does_not_fit_is_left_out() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let text = encode(&held((0..ADDRESSES_PER_NODE).map(|_| IpAddr::V6(random.u128(..).into()))));
+        assert!(text.len() < MOST_BYTES + 1_024);
+        assert!((5_000..ADDRESSES_PER_NODE).contains(&decode(&text).unwrap().entries().len()));
+    }
+}

@@ -1,0 +1,25 @@
+//! What an address's Services and pool ask of the node that holds it.
+
+use super::{Name, endpoints::Health, selector::Selector};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rules {
+    /// The node must match all of these.
+    pub selectors: Vec<Selector>,
+    /// Best first.
+    pub preferred: Vec<Name>,
+    /// If any are given, the link must have one of these names.
+    pub interfaces: Vec<Name>,
+    pub locality: Locality,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Locality {
+    /// Traffic policy `Cluster`.
+    #[default]
+    Anywhere,
+    /// Policy `Local`, before the endpoints are known: nothing is taken and nothing given up.
+    Unknown,
+    /// Policy `Local`: the nodes that can serve every Service, sorted, with the worst of their best endpoints.
+    On(Vec<(Name, Health)>),
+}

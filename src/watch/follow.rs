@@ -1,0 +1,203 @@
+//! The list-then-watch loop, which outlasts any failure of the API server.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, timeout_at},
+};
+use tracing::{debug, info, warn};
+
+use super::{Source, metadata::Metadata};
+use crate::{
+    api::{Api, ApiError, Backoff, escape, with_query},
+    cluster::{Object, Update},
+    model::text::printable,
+};
+
+/// The server is asked to end each watch after this many seconds, so one that runs longer is dead.
+const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 45..=52;
+const OVERDUE: Duration = Duration::from_secs(3);
+/// A watch that lasted this long shows that the server is well again.
+const STEADY: Duration = Duration::from_secs(5);
+
+/// Feeds `updates` for as long as anyone reads them.
+pub async fn follow(api: Api, source: Source, updates: mpsc::Sender<Update>) {
+    let mut follower = Follower { api, source, updates, skipped: Skipped::default(), version: None, trouble: None };
+    let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
+    while !follower.updates.is_closed() {
+        let began = Instant::now();
+        let outcome = follower.run_once().await;
+        if began.elapsed() >= STEADY && outcome != Err(ApiError::Silent) {
+            backoff.reset();
+        }
+        match outcome {
+            Ok(()) if began.elapsed() >= STEADY => continue,
+            Ok(()) => {}
+            Err(error) => follower.failed(error).await,
+        }
+        sleep(backoff.pause()).await;
+    }
+}
+
+struct Follower {
+    api: Api,
+    source: Source,
+    updates: mpsc::Sender<Update>,
+    skipped: Skipped,
+    /// Where the next watch resumes; unset when a list must come first.
+    version: Option<String>,
+    /// The status codes already logged in this spell of failures.
+    trouble: Option<BTreeSet<Option<u16>>>,
+}
+
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Versioned {
+    metadata: Version,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Version {
+    resource_version: String,
+}
+
+impl Follower {
+    async fn run_once(&mut self) -> Result<(), ApiError> {
+        if self.version.is_none() {
+            let updates = &self.updates;
+            let deliver = |update| async move { drop(updates.send(update).await) };
+            self.version = Some(list(&self.api, &mut self.source, &mut self.skipped, deliver).await?);
+        }
+        let seconds = fastrand::u64(WATCH_SECONDS);
+        let deadline = Instant::now() + Duration::from_secs(seconds) + OVERDUE;
+        timeout_at(deadline, self.watch(seconds)).await.unwrap_or(Err(ApiError::Silent))
+    }
+
+    async fn watch(&mut self, seconds: u64) -> Result<(), ApiError> {
+        let version = escape(self.version.as_deref().unwrap_or_default());
+        let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
+        let mut body = self.api.stream(&with_query(&self.source.path, &query)).await?;
+        if self.trouble.take().is_some_and(|logged| !logged.is_empty()) {
+            info!("watching {} again", self.source.kind);
+        }
+        self.send(Update::Heard(self.source.kind)).await;
+        let mut line = Vec::new();
+        while let Some(frame) = body.frame().await {
+            let Ok(data) = frame.map_err(|error| ApiError::failed(&error))?.into_data() else { continue };
+            for piece in data.split_inclusive(|byte| *byte == b'\n') {
+                line.extend_from_slice(piece);
+                if line.ends_with(b"\n") {
+                    self.event(&std::mem::take(&mut line)).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn event(&mut self, line: &[u8]) -> Result<(), ApiError> {
+        // Resuming would meet the same line again, so any fault here leads to a list.
+        let resume = self.version.take();
+        let event: WatchEvent = serde_json::from_slice(line).map_err(|error| ApiError::failed(&error))?;
+        let json = event.object.get();
+        let object = match event.r#type {
+            "ERROR" => return Err(ApiError::from_answer(500, json.as_bytes())),
+            "BOOKMARK" => None,
+            "DELETED" => self.skipped.decode(&mut self.source, json).map(Object::deleted),
+            _ => self.skipped.decode(&mut self.source, json),
+        };
+        if let Some(object) = object {
+            self.send(Update::Object(object)).await;
+        }
+        let Versioned { metadata } = serde_json::from_str(json).unwrap_or_default();
+        self.version = Some(metadata.resource_version).filter(|version| !version.is_empty()).or(resume);
+        Ok(())
+    }
+
+    async fn failed(&mut self, error: ApiError) {
+        let kind = self.source.kind;
+        // 410: our version is too old. 504: it is too new, as after a restore of etcd.
+        if matches!(error.code(), Some(404 | 410 | 504)) {
+            self.version = None;
+        }
+        if error.is_unavailable() {
+            self.send(Update::Unavailable(kind)).await;
+        }
+        if error.code() == Some(410) || !self.trouble.get_or_insert_default().insert(error.code()) {
+            debug!("cannot watch {kind}: {error}");
+        } else if error.is_unavailable() {
+            warn!("cannot watch {kind}: {error}; {}", self.source.consequence());
+        } else {
+            warn!("cannot watch {kind}: {error}; keeping what is known and retrying");
+        }
+    }
+
+    async fn send(&self, update: Update) {
+        // A closed channel ends the loop in `follow`.
+        let _ = self.updates.send(update).await;
+    }
+}
+
+/// Delivers a whole list, and returns the version that a watch resumes from.
+pub(super) async fn list<F: Future<Output = ()>>(
+    api: &Api,
+    source: &mut Source,
+    skipped: &mut Skipped,
+    mut deliver: impl FnMut(Update) -> F,
+) -> Result<String, ApiError> {
+    let mut page = api.page(&source.path, "").await?;
+    deliver(Update::Listing(source.kind)).await;
+    loop {
+        let listing = page.listing()?;
+        let next_page = listing.metadata.next_page;
+        // The server prepares the next page while we decode this one.
+        let fetching = (!next_page.is_empty()).then(|| {
+            let (api, path) = (api.clone(), source.path.clone());
+            tokio::spawn(async move { api.page(&path, &next_page).await })
+        });
+        for item in listing.items.unwrap_or_default() {
+            if let Some(object) = skipped.decode(source, item.get()) {
+                deliver(Update::Object(object)).await;
+            }
+        }
+        let Some(fetching) = fetching else {
+            deliver(Update::Listed(source.kind)).await;
+            return Ok(listing.metadata.resource_version);
+        };
+        page = fetching.await.map_err(|error| ApiError::failed(&error))??;
+    }
+}
+
+/// The objects that could not be decoded, so that each is warned about once.
+#[derive(Default)]
+pub(super) struct Skipped(BTreeSet<String>);
+
+impl Skipped {
+    const MOST: usize = 100;
+
+    fn decode(&mut self, source: &mut Source, json: &str) -> Option<Object> {
+        #[derive(Default, Deserialize)]
+        struct Named {
+            metadata: Metadata,
+        }
+        source.decode(json).unwrap_or_else(|fault| {
+            let Named { metadata } = serde_json::from_str(json).unwrap_or_default();
+            let name = format!("{}/{}", metadata.namespace, metadata.name);
+            if self.0.len() < Self::MOST && self.0.insert(name.clone()) {
+                warn!("skipping {} among {}: {}", name.trim_start_matches('/'), source.kind, printable(&fault));
+            }
+            None
+        })
+    }
+}

@@ -1,0 +1,45 @@
+//! Decodes the two Leases that each agent keeps.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::coordination::v1::LeaseSpec;
+use serde::Deserialize;
+
+use super::metadata::{Metadata, parse};
+use crate::{
+    cluster::{Object, Published},
+    leases::{self, Role, format},
+    model::{Name, node::Heartbeat},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawLease {
+    metadata: Metadata,
+    spec: LeaseSpec,
+}
+
+pub fn decode(json: &str) -> Result<Option<Object>, String> {
+    let RawLease { metadata, spec } = parse(json)?;
+    let role = metadata.labels.get(leases::ROLE_LABEL).and_then(|label| Role::from_label(label));
+    let Some(role) = role else { return Ok(None) };
+    let node = Name::from(spec.holder_identity.ok_or("it has no holderIdentity")?);
+    if metadata.name != role.lease_name(&node) {
+        return Err(format!("its name does not fit its holder {node:?}"));
+    }
+    Ok(Some(match role {
+        Role::Heartbeat => {
+            let renewed = spec.renew_time.ok_or("it has no renewTime")?.0.as_microsecond();
+            let seconds = spec.lease_duration_seconds.ok_or("it has no leaseDurationSeconds")?;
+            Object::Heartbeat(
+                node,
+                Some(Heartbeat { renewed, patience: Duration::from_secs(seconds.unsigned_abs().into()) }),
+            )
+        }
+        Role::State => {
+            let report = format::decode(metadata.annotation(leases::REPORT_ANNOTATION).ok_or("it has no report")?)?;
+            let moves = format::decode_moves(metadata.annotation(leases::MOVES_ANNOTATION).unwrap_or_default());
+            Object::Report(node, Some(Published { report: Arc::new(report), moves }))
+        }
+    }))
+}

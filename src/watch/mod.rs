@@ -1,0 +1,68 @@
+//! The first stage: lists and watches API objects, and turns them into small domain values.
+
+mod filter;
+mod follow;
+mod lease;
+mod metadata;
+mod node;
+mod service;
+mod slice;
+
+use crate::{
+    api::{Api, ApiError},
+    cluster::{Cluster, Kind, Object, Update},
+    leases,
+};
+pub use filter::Filter;
+pub use follow::follow;
+use metadata::Names;
+
+/// Where one kind of object comes from, and how it is read.
+pub struct Source {
+    kind: Kind,
+    path: String,
+    filter: Filter,
+    names: Names,
+}
+
+impl Source {
+    /// `namespace` is where our Leases live.
+    pub fn new(kind: Kind, namespace: &str, filter: &Filter) -> Self {
+        let path = match kind {
+            Kind::Services => "/api/v1/services".to_owned(),
+            Kind::Nodes => "/api/v1/nodes".to_owned(),
+            Kind::Leases => leases::ours_path(namespace),
+            Kind::EndpointSlices => "/apis/discovery.k8s.io/v1/endpointslices".to_owned(),
+        };
+        Source { kind, path, filter: filter.clone(), names: Names::default() }
+    }
+
+    /// `None` is an object of no interest.
+    fn decode(&mut self, json: &str) -> Result<Option<Object>, String> {
+        match self.kind {
+            Kind::Services => service::decode(json, &self.filter, &mut self.names).map(Some),
+            Kind::Nodes => node::decode(json, &mut self.names).map(Some),
+            Kind::Leases => lease::decode(json),
+            Kind::EndpointSlices => slice::decode(json, &mut self.names).map(Some),
+        }
+    }
+
+    /// What going without this kind means for the user.
+    fn consequence(&self) -> &'static str {
+        match self.kind {
+            Kind::Services => "addresses stay as they are",
+            Kind::Nodes => "going on without Nodes' addresses, labels and conditions",
+            Kind::Leases => "going on without peers; grant it as daemonset/extip.yaml does, or set --namespace",
+            Kind::EndpointSlices => "treating the traffic policy Local as Cluster",
+        }
+    }
+}
+
+/// Lists one kind into `cluster`, once, for commands that do not keep watching.
+pub async fn load(api: &Api, mut source: Source, cluster: &mut Cluster) -> Result<(), ApiError> {
+    let store = |update: Update| {
+        cluster.apply(update);
+        std::future::ready(())
+    };
+    follow::list(api, &mut source, &mut follow::Skipped::default(), store).await.map(drop)
+}
