@@ -1,12 +1,13 @@
 //! The extip process of one node.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::sync::Mutex;
 
 use crate::process::read_log;
-use crate::{Host, Process, Response, eventually, eventually_some, extip_binary};
+use crate::{Host, Process, Response, eventually, eventually_some, extip_binary, ip};
 
 pub struct Agent {
     host: Host,
@@ -114,6 +115,16 @@ impl Agent {
     pub fn lines_with(&self, parts: &[&str]) -> Vec<String> {
         let log = self.log();
         log.lines().filter(|line| parts.iter().all(|part| line.contains(part))).map(str::to_owned).collect()
+    }
+
+    /// The lines of the log that name this address, and not merely a longer one.
+    pub fn lines_about(&self, address: impl Display) -> Vec<String> {
+        let address = ip(address).to_string();
+        let names_it = |line: &String| {
+            let mut words = line.split(|letter: char| !letter.is_ascii_hexdigit() && !".:".contains(letter));
+            words.any(|word| word.trim_end_matches(['.', ':']) == address)
+        };
+        self.lines_with(&[&address]).into_iter().filter(names_it).collect()
     }
 
     #[track_caller]

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::network::{MANAGEMENT, SECOND, SERVED, switch};
-use crate::{Host, Lab, Node, run};
+use crate::{API_ADDRESS, Host, Lab, Node, run};
 
 const FILTER: &str = "bridge faults";
 
@@ -44,6 +44,20 @@ impl Node {
 
     pub fn reconnect_to_api(&self) {
         switch(&format!("link set {} master {}", MANAGEMENT.port_of(self), MANAGEMENT.bridge));
+    }
+
+    /// Its open connections to the API server go silent for good, as when a NAT forgets them. New ones work.
+    pub fn silence_api_connections(&self) {
+        let open = self.sh(&format!("ss -Htn state established dst {API_ADDRESS}"));
+        let ports: Vec<_> = open.lines().filter_map(|line| line.split_whitespace().nth(2)?.split(':').nth(1)).collect();
+        let (node, ports) = (format!("192.0.2.{}", self.suffix), ports.join(", "));
+        let rules = format!(
+            "table inet silence {{
+                chain input {{ type filter hook input priority 0; ip saddr {node} tcp sport {{ {ports} }} drop; }}
+                chain output {{ type filter hook output priority 0; ip daddr {node} tcp dport {{ {ports} }} drop; }}
+            }}"
+        );
+        run(Command::new("nft").args(["-f", "-"]), &rules);
     }
 
     /// Vanishes and loses its agent and its Services' addresses. `reappear` powers it on.

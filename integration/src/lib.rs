@@ -19,6 +19,7 @@ mod objects;
 mod plan;
 mod process;
 mod recorder;
+mod steady;
 mod traffic;
 mod wait;
 mod wire;

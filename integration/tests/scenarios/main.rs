@@ -1,3 +1,14 @@
 //! Every scenario, in one binary so that it links once. Each module is one topic.
 
+mod api_faults;
+mod binding;
+mod command_line;
+mod conflicts;
+mod continuity;
+mod drift;
+mod eligibility;
+mod failover;
+mod ownership;
+mod routing;
+mod scale;
 mod the_lab;

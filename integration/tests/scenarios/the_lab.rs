@@ -21,14 +21,14 @@ fn the_instruments_see_each_fault() {
         pause(0.2);
         steady.assert_nothing_lost();
 
-        let faults: [(&dyn Fn(), &dyn Fn()); 5] = [
-            (&|| n1.vanish(), &|| n1.reappear()),
-            (&|| n1.lose_carrier(), &|| n1.regain_carrier()),
-            (&|| lab.partition(&[n1], &[client, n2]), &|| lab.heal()),
-            (&|| lab.block_echo(&[n1, client]), &|| lab.heal()),
-            (&|| lab.lose_packets(90), &|| lab.heal()),
+        let faults: [[&dyn Fn(); 2]; 5] = [
+            [&|| n1.vanish(), &|| n1.reappear()],
+            [&|| n1.lose_carrier(), &|| n1.regain_carrier()],
+            [&|| lab.partition(&[n1], &[client, n2]), &|| lab.heal()],
+            [&|| lab.block_echo(&[n1, client]), &|| lab.heal()],
+            [&|| lab.lose_packets(90), &|| lab.heal()],
         ];
-        for (cause, repair) in faults {
+        for [cause, repair] in faults {
             let traffic = client.traffic(address);
             cause();
             pause(0.3);
