@@ -57,15 +57,21 @@ fn a_watch_gone_silent_is_replaced() {
 #[scenario]
 fn the_agent_waits_out_429() {
     let (lab, recorder) = serving_lab();
+    let agent = lab.node(1).agent();
+    agent.stop();
     let jail = jail_for_agents().map(|object| lab.api().apply(&object));
+    // Even a level without seats admits one request at a time, so one that never ends must fill it.
+    let endless = "sleep 300 | kubectl create --raw /api/v1/namespaces/default/configmaps -f -";
+    let mut fillers = Vec::new();
     eventually("agents are turned away", || {
-        let mut kubectl = lab.node(1).agent().command("kubectl");
-        try_run(kubectl.args(["get", "--raw=/api/v1/services", "--request-timeout=500ms"]), "").code != Some(0)
+        fillers.push(Process::spawn("filler", agent.command("sh").args(["-c", endless])));
+        pause(1.0);
+        let list = ["get", "--raw=/api/v1/services", "--request-timeout=500ms", "-v=6"];
+        try_run(agent.command("kubectl").args(list), "").stderr.contains("429 Too Many")
     });
 
-    lab.node(1).agent().stop();
-    lab.node(1).agent().spawn();
-    lab.node(1).agent().eventually_logs(&["429"]);
+    agent.spawn();
+    agent.eventually_logs(&["429"]);
     for object in &jail {
         lab.api().delete(&path_of(object));
     }
