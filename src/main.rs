@@ -4,12 +4,23 @@ mod api;
 mod claims;
 mod cli;
 mod cluster;
+mod commands;
 mod leases;
 mod model;
 mod placement;
 mod watch;
 
-fn main() {
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
     let cli = cli::Cli::from_arguments();
     cli.log.start_logging();
+    let outcome = match &cli.command {
+        Some(command) => commands::run(command, &cli),
+        None => Ok(ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error| {
+        commands::tell(&format!("error: {error:#}"));
+        ExitCode::FAILURE
+    })
 }

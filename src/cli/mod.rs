@@ -5,7 +5,11 @@ mod examples;
 pub mod logging;
 mod values;
 
-use std::{env, ffi::OsString, path::PathBuf};
+use std::{
+    env,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -33,6 +37,13 @@ pub struct Cli {
 pub enum Command {
     /// Remove all that extip put on this node, and nothing else; needs no API server
     Cleanup(CleanupFlags),
+    /// Print the completion script for a shell
+    Completions {
+        /// The shell that will read the script
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page
+    Man,
 }
 
 #[derive(Debug, Args)]
@@ -65,7 +76,10 @@ impl Cli {
     fn try_from_arguments(
         arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>,
     ) -> Result<Cli, clap::Error> {
-        Cli::from_arg_matches(&without_empty_variables(Cli::command()).try_get_matches_from(arguments)?)
+        let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+        let program = arguments.first().and_then(|path| Path::new(path).file_stem());
+        let command = if program.is_some_and(|name| name == "kubectl-extip") { as_plugin() } else { Cli::command() };
+        Cli::from_arg_matches(&without_empty_variables(command).try_get_matches_from(arguments)?)
     }
 }
 
@@ -77,6 +91,15 @@ impl ClusterFlags {
     pub fn namespace(&self) -> String {
         self.namespace.clone().or_else(|| variable("POD_NAMESPACE")).unwrap_or_else(|| "extip-system".to_owned())
     }
+}
+
+/// A bare `kubectl extip` shows its help: it must not start an agent on someone's laptop.
+fn as_plugin() -> clap::Command {
+    let command = Cli::command().bin_name("kubectl extip").long_about(None);
+    command.subcommand_required(true).arg_required_else_help(true).mut_args(|flag| {
+        let for_the_agent = !flag.is_global_set();
+        flag.hide(for_the_agent)
+    })
 }
 
 fn variable(name: &str) -> Option<String> {
