@@ -7,6 +7,7 @@ mod cluster;
 mod commands;
 mod leases;
 mod model;
+mod observe;
 mod placement;
 mod watch;
 

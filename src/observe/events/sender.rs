@@ -1,0 +1,125 @@
+//! The task that creates Events, one at a time.
+
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, sleep_until},
+};
+use tracing::{debug, warn};
+
+use super::{Event, outbox::Outbox};
+use crate::{
+    api::{Api, ApiError, Backoff, escape},
+    model::Name,
+};
+
+pub const PER_SECOND: usize = 25;
+/// After a quiet spell, this much time's worth of Events goes out at once.
+const BURST: Duration = Duration::from_secs(2);
+
+struct Intake {
+    inbox: mpsc::Receiver<Event>,
+    outbox: Outbox,
+    waiting: Arc<AtomicUsize>,
+    overflowing: bool,
+}
+
+pub async fn run(api: Api, node: Name, inbox: mpsc::Receiver<Event>, waiting: Arc<AtomicUsize>) {
+    let mut intake = Intake { inbox, outbox: Outbox::default(), waiting, overflowing: false };
+    let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
+    let (mut paid_until, mut warned) = (Instant::now(), false);
+    while let Some(mut event) = intake.next().await {
+        let outcome = intake.during(create(&api, &node, &event)).await;
+        match outcome {
+            Ok(()) => backoff.reset(),
+            Err(error) if error.code() == Some(409) => {
+                // The same has happened before, and this is news all the same.
+                if !event.unless_told {
+                    intake.outbox.retry(Event { identity: fastrand::u64(..), unless_told: true, ..event });
+                }
+            }
+            Err(error) if is_passing(&error) => {
+                debug!("cannot create an Event for {}: {error}; retrying", event.service);
+                // A request that got no answer may have landed.
+                event.unless_told |= error == ApiError::Silent;
+                intake.outbox.retry(event);
+                intake.during(sleep(backoff.pause())).await;
+            }
+            Err(error) if warned || is_namespace_gone(&error) => {
+                debug!("cannot create an Event for {}: {error}", event.service);
+            }
+            Err(error) => {
+                warned = true;
+                warn!("cannot create Events: {error}; going on without them");
+            }
+        }
+        paid_until = paid_until.max(Instant::now()) + Duration::from_secs(1) / PER_SECOND as u32;
+        if paid_until > Instant::now() + BURST {
+            intake.during(sleep_until(paid_until - BURST)).await;
+        }
+    }
+}
+
+impl Intake {
+    async fn next(&mut self) -> Option<Event> {
+        let event = self.outbox.pop();
+        self.waiting.store(self.outbox.len(), Ordering::Relaxed);
+        self.overflowing &= event.is_some();
+        if event.is_some() { event } else { self.inbox.recv().await }
+    }
+
+    /// Keeps taking Events in while `work` runs, so that newer ones replace older ones.
+    async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        loop {
+            tokio::select! {
+                outcome = &mut work => return outcome,
+                Some(event) = self.inbox.recv() => {
+                    if !self.outbox.push(event) && !std::mem::replace(&mut self.overflowing, true) {
+                        warn!("Events come faster than they can be sent; dropping the oldest");
+                    }
+                    self.waiting.store(self.outbox.len(), Ordering::Relaxed);
+                }
+            }
+        }
+    }
+}
+
+async fn create(api: &Api, node: &str, event: &Event) -> Result<(), ApiError> {
+    let collection = format!("/api/v1/namespaces/{}/events", escape(event.service.namespace()));
+    api.create::<IgnoredAny>(&collection, &object(node, event)).await.map(drop)
+}
+
+fn object(node: &str, event: &Event) -> Value {
+    let (namespace, name) = (event.service.namespace(), event.service.name());
+    let at = humantime::format_rfc3339_seconds(event.at).to_string();
+    json!({
+        "metadata": {"name": format!("{name}.{:016x}", event.identity)},
+        "involvedObject": {"apiVersion": "v1", "kind": "Service", "namespace": namespace, "name": name, "uid": event.uid},
+        "type": if event.warning { "Warning" } else { "Normal" },
+        "reason": event.reason,
+        "message": event.message,
+        "source": {"component": "extip", "host": node},
+        "firstTimestamp": at,
+        "lastTimestamp": at,
+        "count": 1,
+    })
+}
+
+fn is_passing(error: &ApiError) -> bool {
+    matches!(error.code(), None | Some(401 | 408 | 429 | 500..))
+}
+
+fn is_namespace_gone(error: &ApiError) -> bool {
+    error.code() == Some(404) || error.to_string().contains("being terminated")
+}

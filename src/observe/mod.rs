@@ -1,0 +1,3 @@
+//! Tells the cluster and other systems what happened: Events, annotations, webhooks and metrics.
+
+pub mod events;
