@@ -17,6 +17,10 @@ use crate::{
 pub fn rules(cluster: &Cluster, claims: &Claims, address: IpAddr) -> Rules {
     let services = claims.services(cluster, address).filter(|service| service.is_proxied());
     let mut rules = Rules { locality: locality(cluster, address, services.clone()), ..Rules::default() };
+    if let Some(pool) = services.clone().find_map(|service| cluster.pool_of(service, address)) {
+        rules.selectors.extend(pool.rules.node_selector.clone());
+        rules.interfaces = pool.rules.interfaces.clone();
+    }
     for options in services.filter_map(|service| service.options.as_deref()) {
         rules.selectors.extend(options.node_selector.clone());
         rules.preferred.extend(options.preferred_nodes.iter().cloned());

@@ -40,6 +40,22 @@ impl Claims {
         before.union(&after).copied().collect()
     }
 
+    /// Call it whenever a pool's rules change. Returns the addresses whose claims or rules may have changed too.
+    pub fn follow_pools(&mut self, cluster: &Cluster) -> Vec<IpAddr> {
+        let mut touched = Vec::new();
+        for (key, service) in cluster.services.iter() {
+            for address in service.balancer.iter().flat_map(|balancer| balancer.addresses()) {
+                if claimed_by(service, cluster).any(|claimed| claimed == address) {
+                    self.0.insert((address, key.clone()));
+                } else if !self.0.remove(&(address, key.clone())) {
+                    continue;
+                }
+                touched.push(address);
+            }
+        }
+        touched
+    }
+
     pub fn claimants(&self, address: IpAddr) -> impl Iterator<Item = &ServiceKey> + Clone {
         let from_here = self.0.range((address, ServiceKey::default())..);
         from_here.map_while(move |(claimed, key)| (*claimed == address).then_some(key))
@@ -60,7 +76,8 @@ impl Claims {
     }
 }
 
-/// The addresses that a Service asks us to serve.
-pub fn claimed_by<'a>(service: &'a Service, _cluster: &'a Cluster) -> impl Iterator<Item = IpAddr> + 'a {
-    service.external_ips.iter().copied().filter(|_| service.skipped.is_none())
+/// The addresses that a Service asks us to serve. One may come twice.
+pub fn claimed_by<'a>(service: &'a Service, cluster: &'a Cluster) -> impl Iterator<Item = IpAddr> + 'a {
+    let all = service.external_ips.iter().copied().chain(cluster.balanced_addresses(service));
+    all.filter(|_| service.skipped.is_none())
 }

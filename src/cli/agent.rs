@@ -46,6 +46,9 @@ pub struct AgentFlags {
     /// Leave alone Services whose name matches this regular expression
     #[arg(long, env = "EXTIP_SKIP_SERVICES", value_name = "REGEX")]
     skip_services: Option<Regex>,
+    /// Leave LoadBalancer Services alone unless their class is extip.io/extip
+    #[arg(long, env = "EXTIP_REQUIRE_CLASS", value_parser = values::switch)]
+    require_class: bool,
     /// Say what would be done, and change nothing in the kernel or the cluster
     #[arg(long, env = "EXTIP_DRY_RUN", value_parser = values::switch)]
     pub dry_run: bool,
@@ -72,6 +75,7 @@ impl AgentFlags {
             namespaces: self.namespaces.clone(),
             selector: self.selector.clone(),
             skip_names: self.skip_services.clone(),
+            require_class: self.require_class,
         }
     }
 

@@ -1,5 +1,6 @@
 //! The last known state of the cluster: a plain store that the watches fill.
 
+mod pools;
 mod table;
 mod update;
 
@@ -11,7 +12,10 @@ use std::{
 use crate::model::{
     Name,
     endpoints::Slice,
+    leader::LeaderLease,
     node::{Heartbeat, Node},
+    pool::Pool,
+    selector::Labels,
     service::{Service, ServiceKey},
 };
 pub use table::Table;
@@ -25,6 +29,13 @@ pub struct Cluster {
     pub heartbeats: Table<Name, Heartbeat>,
     pub reports: Table<Name, Published>,
     pub slices: Table<u64, Slice>,
+    pub pools: Table<Name, Arc<Pool>>,
+    /// Watched only by a leader with a pool that selects namespaces.
+    pub namespaces: Table<Name, Labels>,
+    leader: Table<(), LeaderLease>,
+    /// The last request for a fresh list of Services that was taken up, and the last that was met.
+    relisting: u64,
+    relisted: u64,
     slices_by_service: BTreeSet<(ServiceKey, u64)>,
     progress: BTreeMap<Kind, Progress>,
 }
@@ -49,9 +60,13 @@ impl Cluster {
                 for deleted in self.unlisted(kind) {
                     self.write(deleted, &mut changes);
                 }
+                if kind == Kind::Services {
+                    self.relisted = self.relisting;
+                }
                 self.progress.insert(kind, Progress { ever_listed: true, ..Progress::default() });
                 changes.push(Change::Settled(kind));
             }
+            Update::Relisting(request) => self.relisting = request,
             // What we knew stays: an error is never read as "there are none".
             Update::Unavailable(kind) => {
                 let progress = self.progress.entry(kind).or_default();
@@ -77,6 +92,19 @@ impl Cluster {
     /// Waiting longer would teach us nothing: the kind was listed, or cannot be had.
     pub fn is_settled(&self, kind: Kind) -> bool {
         self.progress(kind).ever_listed || self.progress(kind).unavailable
+    }
+
+    /// The Services are at least as new as the moment of that request.
+    pub fn has_relisted(&self, request: u64) -> bool {
+        self.relisted >= request
+    }
+
+    pub fn leader(&self) -> Option<&LeaderLease> {
+        self.leader.get(&())
+    }
+
+    pub fn service(&self, key: &ServiceKey) -> Option<&Service> {
+        self.services.get(key).map(|service| &**service)
     }
 
     pub fn slices_of(&self, service: &ServiceKey) -> impl Iterator<Item = &Slice> {
@@ -111,6 +139,22 @@ impl Cluster {
                 }
             }
             Object::Slice(id, slice) => self.write_slice(id, slice, changes),
+            Object::Pool(name, pool) => {
+                if let Written::Changed { old } = self.pools.write(&name, pool) {
+                    let rules_changed = old.as_ref().map(|old| &old.rules) != self.pool(&name).map(|new| &new.rules);
+                    changes.push(Change::Pool { name, rules_changed });
+                }
+            }
+            Object::Namespace(name, labels) => {
+                if let Written::Changed { .. } = self.namespaces.write(&name, labels) {
+                    changes.push(Change::Namespace);
+                }
+            }
+            Object::Leader((), lease) => {
+                if let Written::Changed { .. } = self.leader.write(&(), lease) {
+                    changes.push(Change::Leader);
+                }
+            }
         }
     }
 
@@ -145,9 +189,12 @@ impl Cluster {
             Kind::Services => gone(&mut self.services, Object::Service),
             Kind::Nodes => gone(&mut self.nodes, Object::Node),
             Kind::EndpointSlices => gone(&mut self.slices, Object::Slice),
+            Kind::AddressPools => gone(&mut self.pools, Object::Pool),
+            Kind::Namespaces => gone(&mut self.namespaces, Object::Namespace),
             Kind::Leases => {
                 let mut objects = gone(&mut self.reports, Object::Report);
                 objects.extend(gone(&mut self.heartbeats, Object::Heartbeat));
+                objects.extend(gone(&mut self.leader, Object::Leader));
                 objects
             }
         }

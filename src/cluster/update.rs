@@ -5,8 +5,11 @@ use std::{fmt, net::IpAddr, sync::Arc};
 use crate::model::{
     Name,
     endpoints::Slice,
+    leader::LeaderLease,
     node::{Heartbeat, Node},
+    pool::Pool,
     report::Report,
+    selector::Labels,
     service::{Service, ServiceKey},
 };
 
@@ -16,6 +19,8 @@ pub enum Kind {
     Nodes,
     Leases,
     EndpointSlices,
+    AddressPools,
+    Namespaces,
 }
 
 #[derive(Debug)]
@@ -24,6 +29,8 @@ pub enum Update {
     Listing(Kind),
     /// The list is whole: what it did not name no longer exists.
     Listed(Kind),
+    /// The next list of Services will have begun after this request for one.
+    Relisting(u64),
     /// We may not read this kind, or the cluster does not have it.
     Unavailable(Kind),
     /// The server has just answered on this kind's watch.
@@ -39,6 +46,9 @@ pub enum Object {
     Slice(u64, Option<Slice>),
     Heartbeat(Name, Option<Heartbeat>),
     Report(Name, Option<Published>),
+    Pool(Name, Option<Arc<Pool>>),
+    Namespace(Name, Option<Labels>),
+    Leader((), Option<LeaderLease>),
 }
 
 /// A node's state Lease.
@@ -66,6 +76,13 @@ pub enum Change {
         node: Name,
         old: Option<Arc<Report>>,
     },
+    Pool {
+        name: Name,
+        /// False if only its status changed.
+        rules_changed: bool,
+    },
+    Namespace,
+    Leader,
     /// A list ended, or the kind turned out to be unavailable.
     Settled(Kind),
 }
@@ -78,6 +95,9 @@ impl Object {
             Object::Slice(id, _) => Object::Slice(id, None),
             Object::Heartbeat(node, _) => Object::Heartbeat(node, None),
             Object::Report(node, _) => Object::Report(node, None),
+            Object::Pool(name, _) => Object::Pool(name, None),
+            Object::Namespace(name, _) => Object::Namespace(name, None),
+            Object::Leader(..) => Object::Leader((), None),
         }
     }
 }

@@ -1,12 +1,16 @@
 //! Small domain values that every stage shares. Nothing here does I/O or knows a Kubernetes type.
 
 pub mod address;
+pub mod address_set;
+pub mod balancer;
 pub mod endpoints;
 pub mod hash;
+pub mod leader;
 pub mod limits;
 pub mod mac;
 pub mod network;
 pub mod node;
+pub mod pool;
 pub mod report;
 pub mod rules;
 pub mod selector;

@@ -2,12 +2,12 @@
 
 use std::{fmt, net::IpAddr};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Name, selector::Selector};
+use super::{Name, balancer::Balancer, selector::Selector};
 
 /// `namespace/name`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ServiceKey(Name);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,6 +23,7 @@ pub struct Service {
     pub external_ips: Box<[IpAddr]>,
     pub ports: Box<[Port]>,
     pub options: Option<Box<Options>>,
+    pub balancer: Option<Box<Balancer>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -30,6 +30,12 @@ pub fn parse_switch(value: &str) -> Option<bool> {
     }
 }
 
+/// Splits an annotation's list. Brackets and quotes are dropped, so that a list in JSON or YAML form works too.
+pub fn list_items(list: &str) -> impl Iterator<Item = &str> {
+    let is_separator = |character: char| character.is_whitespace() || ",;[]\"'".contains(character);
+    list.split(is_separator).filter(|item| !item.is_empty())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,7 +6,7 @@ use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, watch},
     time::{Instant, sleep, timeout_at},
 };
 use tracing::{debug, info, warn};
@@ -14,7 +14,7 @@ use tracing::{debug, info, warn};
 use super::{Source, metadata::Metadata};
 use crate::{
     api::{Api, ApiError, Backoff, escape, with_query},
-    cluster::{Object, Update},
+    cluster::{Kind, Object, Update},
     model::text::printable,
 };
 
@@ -25,12 +25,20 @@ const OVERDUE: Duration = Duration::from_secs(3);
 const STEADY: Duration = Duration::from_secs(5);
 
 /// Feeds `updates` for as long as anyone reads them.
-pub async fn follow(api: Api, source: Source, updates: mpsc::Sender<Update>) {
+pub async fn follow(api: Api, mut source: Source, updates: mpsc::Sender<Update>) {
+    let mut relists = source.relists.take();
     let mut follower = Follower { api, source, updates, skipped: Skipped::default(), version: None, trouble: None };
     let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
     while !follower.updates.is_closed() {
         let began = Instant::now();
-        let outcome = follower.run_once().await;
+        let outcome = tokio::select! {
+            outcome = follower.run_once() => outcome,
+            Some(request) = next_request(&mut relists) => {
+                follower.version = None;
+                follower.send(Update::Relisting(request)).await;
+                continue;
+            }
+        };
         if began.elapsed() >= STEADY && outcome != Err(ApiError::Silent) {
             backoff.reset();
         }
@@ -41,6 +49,12 @@ pub async fn follow(api: Api, source: Source, updates: mpsc::Sender<Update>) {
         }
         sleep(backoff.pause()).await;
     }
+}
+
+async fn next_request(relists: &mut Option<watch::Receiver<u64>>) -> Option<u64> {
+    let relists = relists.as_mut()?;
+    relists.changed().await.ok()?;
+    Some(*relists.borrow_and_update())
 }
 
 struct Follower {
@@ -136,6 +150,8 @@ impl Follower {
         }
         if error.code() == Some(410) || !self.trouble.get_or_insert_default().insert(error.code()) {
             debug!("cannot watch {kind}: {error}");
+        } else if (kind, error.code()) == (Kind::AddressPools, Some(404)) {
+            info!("AddressPools are not defined; for LoadBalancer Services run: extip crd | kubectl apply -f -");
         } else if error.is_unavailable() {
             warn!("cannot watch {kind}: {error}; {}", self.source.consequence());
         } else {

@@ -1,4 +1,4 @@
-//! Decodes the two Leases that each agent keeps.
+//! Decodes the two Leases that each agent keeps, and the leader's.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,8 +8,9 @@ use serde::Deserialize;
 use super::metadata::{Metadata, parse};
 use crate::{
     cluster::{Object, Published},
+    leader,
     leases::{self, Role, format},
-    model::{Name, node::Heartbeat},
+    model::{Name, leader::LeaderLease, node::Heartbeat},
 };
 
 #[derive(Default, Deserialize)]
@@ -21,6 +22,11 @@ struct RawLease {
 
 pub fn decode(json: &str) -> Result<Option<Object>, String> {
     let RawLease { metadata, spec } = parse(json)?;
+    if metadata.name == leader::LEASE_NAME {
+        let holder = spec.holder_identity.unwrap_or_default().into();
+        let ledger = metadata.annotation(leader::LEDGER_ANNOTATION).unwrap_or_default().into();
+        return Ok(Some(Object::Leader((), Some(LeaderLease { version: metadata.version()?, holder, ledger }))));
+    }
     let role = metadata.labels.get(leases::ROLE_LABEL).and_then(|label| Role::from_label(label));
     let Some(role) = role else { return Ok(None) };
     let node = Name::from(spec.holder_identity.ok_or("it has no holderIdentity")?);

@@ -26,6 +26,12 @@ impl Metadata {
         self.annotations.get(key).map(|value| value.trim())
     }
 
+    pub fn version(&self) -> Result<u64, String> {
+        self.resource_version
+            .parse()
+            .map_err(|_| format!("its resourceVersion {:?} is no number", self.resource_version))
+    }
+
     pub fn labels(&self, names: &mut Names) -> Labels {
         self.labels.iter().map(|(key, value)| (names.share(key), names.share(value))).collect()
     }

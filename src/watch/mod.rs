@@ -1,12 +1,16 @@
 //! The first stage: lists and watches API objects, and turns them into small domain values.
 
+mod balancer;
 mod filter;
 mod follow;
 mod lease;
 mod metadata;
 mod node;
+mod pool;
 mod service;
 mod slice;
+
+use tokio::sync::watch;
 
 use crate::{
     api::{Api, ApiError},
@@ -16,6 +20,7 @@ use crate::{
 pub use filter::Filter;
 pub use follow::follow;
 use metadata::Names;
+pub use pool::{POOLS_PATH, PoolSpec};
 
 /// Where one kind of object comes from, and how it is read.
 pub struct Source {
@@ -23,6 +28,7 @@ pub struct Source {
     path: String,
     filter: Filter,
     names: Names,
+    relists: Option<watch::Receiver<u64>>,
 }
 
 impl Source {
@@ -33,8 +39,15 @@ impl Source {
             Kind::Nodes => "/api/v1/nodes".to_owned(),
             Kind::Leases => leases::ours_path(namespace),
             Kind::EndpointSlices => "/apis/discovery.k8s.io/v1/endpointslices".to_owned(),
+            Kind::AddressPools => POOLS_PATH.to_owned(),
+            Kind::Namespaces => "/api/v1/namespaces".to_owned(),
         };
-        Source { kind, path, filter: filter.clone(), names: Names::default() }
+        Source { kind, path, filter: filter.clone(), names: Names::default(), relists: None }
+    }
+
+    /// Each number sent makes the watch start over with a list; see `Cluster::has_relisted`.
+    pub fn with_relists(self, relists: watch::Receiver<u64>) -> Self {
+        Source { relists: Some(relists), ..self }
     }
 
     /// `None` is an object of no interest.
@@ -44,6 +57,8 @@ impl Source {
             Kind::Nodes => node::decode(json, &mut self.names).map(Some),
             Kind::Leases => lease::decode(json),
             Kind::EndpointSlices => slice::decode(json, &mut self.names).map(Some),
+            Kind::AddressPools => pool::decode(json).map(Some),
+            Kind::Namespaces => pool::decode_namespace(json, &mut self.names).map(Some),
         }
     }
 
@@ -54,6 +69,8 @@ impl Source {
             Kind::Nodes => "going on without Nodes' addresses, labels and conditions",
             Kind::Leases => "going on without peers; grant it as daemonset/extip.yaml does, or set --namespace",
             Kind::EndpointSlices => "treating the traffic policy Local as Cluster",
+            Kind::AddressPools => "going on without pools",
+            Kind::Namespaces => "Services that depend on a pool's namespaceSelector will wait",
         }
     }
 }

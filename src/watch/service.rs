@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
 use super::{
-    Filter,
+    Filter, balancer,
     metadata::{Metadata, Names, parse},
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
         address::parse_address,
         limits::ADDRESSES_PER_SERVICE,
         service::{Options, Port, Protocol, Service, ServiceKey, ServiceKind, Skip},
-        text::{parse_switch, printable},
+        text::{list_items, parse_switch, printable},
     },
 };
 
@@ -58,6 +58,7 @@ pub fn decode(json: &str, filter: &Filter, names: &mut Names) -> Result<Object, 
     let key = ServiceKey::new(&metadata.namespace, &metadata.name);
     let mut options = options(&metadata, names);
     let ignored = switch(&metadata, IGNORE, &mut options.faults) == Some(true);
+    let is_balancer = kind(&spec) == ServiceKind::LoadBalancer;
     let service = Service {
         key: key.clone(),
         uid: metadata.uid.as_str().into(),
@@ -67,6 +68,7 @@ pub fn decode(json: &str, filter: &Filter, names: &mut Names) -> Result<Object, 
         external_ips: external_ips(&spec.external_ips, &mut options.faults),
         ports: spec.ports.iter().map(|raw| port(raw, names)).collect(),
         options: (options != Options::default()).then(|| Box::new(options)),
+        balancer: balancer::decode(json, &metadata, is_balancer, filter.require_class, names)?,
     };
     Ok(Object::Service(key, Some(Arc::new(service))))
 }
@@ -120,10 +122,8 @@ fn options(metadata: &Metadata, names: &mut Names) -> Options {
         Ok(selector) => options.node_selector = selector,
         Err(fault) => options.faults.push(printable(&format!("{NODE_SELECTOR} is ignored: {fault}"))),
     }
-    // Brackets and quotes are dropped, so that a list in JSON or YAML form works too.
-    let is_separator = |character: char| character.is_whitespace() || ",;[]\"'".contains(character);
-    let preferred = metadata.annotation(PREFERRED_NODES).unwrap_or_default().split(is_separator);
-    options.preferred_nodes = preferred.filter(|node| !node.is_empty()).map(|node| names.share(node)).collect();
+    let preferred = list_items(metadata.annotation(PREFERRED_NODES).unwrap_or_default());
+    options.preferred_nodes = preferred.map(|node| names.share(node)).collect();
     options.unguarded = switch(metadata, PORT_GUARD, &mut options.faults) == Some(false);
     options
 }

@@ -1,0 +1,197 @@
+//! What we keep of a LoadBalancer Service: what it asks for, and what its status says.
+
+use std::{fmt, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Name, address::parse_address, address_set::Family, selector::Labels};
+
+pub const CLASS: &str = "extip.io/extip";
+/// The type of the condition that is our only record of an assignment.
+pub const CONDITION: &str = "extip.io/Assigned";
+
+/// Also kept for a Service of another type, until our condition is gone from it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Balancer {
+    /// The Service's `resourceVersion`, on which every write of ours is conditional.
+    pub version: u64,
+    /// Seconds since 1970. The oldest of the waiting Services is served first.
+    pub created: u32,
+    pub class: Class,
+    pub families: Families,
+    pub record: Record,
+    /// The ingress lists the record's addresses and nothing else.
+    pub intact: bool,
+    /// Addresses in the ingress that the record lacks, so someone else wrote them.
+    pub strays: Box<[IpAddr]>,
+    /// The ingress has a host name or a proxy's address, which cannot be bound.
+    pub proxied: bool,
+    pub request: Option<Box<Request>>,
+    /// Left empty once the Service has all that it asks for.
+    pub labels: Labels,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Class {
+    /// No class, which we serve unless `--require-class` is set.
+    #[default]
+    Unset,
+    Ours,
+    /// Another class, or none where one is required. Never touched.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Families {
+    pub v6_first: bool,
+    pub stack: Stack,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stack {
+    #[default]
+    Single,
+    PreferDual,
+    RequireDual,
+}
+
+/// Our condition. Its serialised form is stored in the leader's Lease.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Record {
+    #[default]
+    None,
+    Assigned(Box<[Grant]>),
+    Waiting(Box<Trouble>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub address: IpAddr,
+    /// The pool's name at the time.
+    pub pool: Name,
+}
+
+/// Why a Service lacks what it asks for, as its condition and its Event put it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Trouble {
+    pub reason: Name,
+    pub message: Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Request {
+    pub addresses: Box<[IpAddr]>,
+    pub pool: Option<Name>,
+    pub sharing: Option<Box<Sharing>>,
+    /// Why the request cannot be read.
+    pub fault: Option<Box<str>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sharing {
+    pub key: Name,
+    /// The other namespaces that it may share with; unset for all.
+    pub namespaces: Option<Box<[Name]>>,
+    /// A hash of its pod selector.
+    pub pods: u64,
+    /// It shares with a Service that selects other pods even under the policy Local.
+    pub any_pods: bool,
+}
+
+impl Balancer {
+    pub fn grants(&self) -> &[Grant] {
+        self.record.grants()
+    }
+
+    /// Every address that its status names, whoever wrote it.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.grants().iter().map(|grant| grant.address).chain(self.strays.iter().copied())
+    }
+
+    /// Why it has no address, if the leader has said so.
+    pub fn waiting(&self) -> Option<&Trouble> {
+        match &self.record {
+            Record::Waiting(trouble) => Some(trouble),
+            _ => None,
+        }
+    }
+
+    pub fn requested(&self) -> &[IpAddr] {
+        self.request.as_deref().map_or(&[], |request| &request.addresses)
+    }
+
+    pub fn requested_pool(&self) -> Option<&Name> {
+        self.request.as_ref()?.pool.as_ref()
+    }
+
+    pub fn sharing(&self) -> Option<&Sharing> {
+        self.request.as_ref()?.sharing.as_deref()
+    }
+
+    /// True if no pool needs to be chosen for it.
+    pub fn has_all_it_asks_for(&self) -> bool {
+        let grants = self.grants();
+        self.families.iter().all(|family| grants.iter().any(|grant| Family::of(grant.address) == family))
+            && self.requested().iter().all(|address| grants.iter().any(|grant| grant.address == *address))
+            && self.requested_pool().is_none_or(|pool| grants.iter().all(|grant| grant.pool == *pool))
+    }
+}
+
+impl Families {
+    /// The primary family first.
+    pub fn iter(self) -> impl Iterator<Item = Family> {
+        let both = if self.v6_first { [Family::V6, Family::V4] } else { [Family::V4, Family::V6] };
+        both.into_iter().take(if self.stack == Stack::Single { 1 } else { 2 })
+    }
+}
+
+impl Record {
+    pub fn grants(&self) -> &[Grant] {
+        match self {
+            Record::Assigned(grants) => grants,
+            _ => &[],
+        }
+    }
+
+    /// Reads the message of a true condition.
+    pub fn parse_grants(message: &str, mut name: impl FnMut(&str) -> Name) -> Option<Box<[Grant]>> {
+        let grants = message.split(", ").map(|grant| {
+            let (address, pool) = grant.split_once(" from pool ")?;
+            Some(Grant { address: parse_address(address).ok()?, pool: name(pool) })
+        });
+        grants.collect()
+    }
+}
+
+/// The condition's message. For an assignment this is a stored format.
+impl fmt::Display for Record {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Record::Waiting(trouble) = self {
+            return out.write_str(&trouble.message);
+        }
+        for (index, Grant { address, pool }) in self.grants().iter().enumerate() {
+            write!(out, "{}{address} from pool {pool}", if index == 0 { "" } else { ", " })?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_message_is_read_back() {
+        let stored = "198.51.100.7 from pool lan, 2001:db8::7 from pool lan.v6";
+        let grants = Record::parse_grants(stored, |name| name.into()).unwrap();
+        assert_eq!(grants[1], Grant { address: "2001:db8::7".parse().unwrap(), pool: "lan.v6".into() });
+        assert_eq!(Record::Assigned(grants).to_string(), stored);
+        assert_eq!(Record::parse_grants("all is well", |name| name.into()), None);
+    }
+
+    #[test]
+    fn ten_thousand_stay_small() {
+        assert!(size_of::<Balancer>() + size_of::<Grant>() <= 128);
+    }
+}

@@ -1,0 +1,195 @@
+//! Decodes an AddressPool, and the labels of a Namespace that a pool may select by.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::metadata::{Metadata, Names, parse};
+use crate::{
+    cluster::Object,
+    model::{
+        Name,
+        address::AddressRange,
+        address_set::AddressSet,
+        limits::RANGES_PER_POOL,
+        pool::{Pool, PoolRules, PoolStatus},
+        selector::{Requirement, Selector, Test},
+        text::printable,
+    },
+};
+
+pub const POOLS_PATH: &str = "/apis/extip.io/v1alpha1/addresspools";
+
+/// The spec as daemonset/crd.yaml defines it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PoolSpec {
+    pub addresses: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exclude: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auto_assign: Option<bool>,
+    #[serde(rename = "avoidBuggyIPs", skip_serializing_if = "std::ops::Not::not")]
+    pub avoid_buggy_ips: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<LabelSelector>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_selector: Option<LabelSelector>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<LabelSelector>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub interfaces: Vec<Name>,
+}
+
+/// The spec and the status are read apart, so that a pool with a fault in either can still report it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawPool {
+    metadata: Identity,
+    spec: Value,
+    status: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Identity {
+    name: Name,
+    generation: i64,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    used: u64,
+    free: u64,
+    #[serde(rename = "freeIPv4")]
+    free_v4: u64,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: String,
+    status: String,
+    message: String,
+    observed_generation: i64,
+    last_transition_time: Option<Name>,
+}
+
+pub fn decode(json: &str) -> Result<Object, String> {
+    let RawPool { metadata: Identity { name, generation }, spec, status } = parse(json)?;
+    let rules = match PoolSpec::deserialize(spec) {
+        Ok(spec) => spec.rules(),
+        Err(error) => {
+            PoolRules { fault: Some(printable(&format!("cannot read the spec: {error}"))), ..PoolRules::default() }
+        }
+    };
+    let mut pool = Pool { name: name.clone(), generation, rules, status: None, ready_since: None };
+    if let Ok(Status { used, free, free_v4, conditions }) = Status::deserialize(status)
+        && let Some(ready) = conditions.into_iter().find(|condition| condition.r#type == "Ready")
+    {
+        let fault = (ready.status != "True").then_some(ready.message);
+        pool.status = Some(PoolStatus { used, free, free_v4, fault, generation: ready.observed_generation });
+        pool.ready_since = ready.last_transition_time;
+    }
+    Ok(Object::Pool(name, Some(Arc::new(pool))))
+}
+
+pub fn decode_namespace(json: &str, names: &mut Names) -> Result<Object, String> {
+    #[derive(Deserialize)]
+    struct RawNamespace {
+        metadata: Metadata,
+    }
+    let RawNamespace { metadata } = parse(json)?;
+    Ok(Object::Namespace(metadata.name.as_str().into(), Some(metadata.labels(names))))
+}
+
+impl PoolSpec {
+    /// Keeps the parts that make sense, so that addresses already in use are still known to be the pool's.
+    pub fn rules(&self) -> PoolRules {
+        let mut faults = Vec::new();
+        let addresses = ranges("addresses", &self.addresses, &mut faults);
+        let addresses = addresses.without(&ranges("exclude", &self.exclude, &mut faults));
+        if addresses.is_empty() && faults.is_empty() {
+            faults.push("it has no address that is not excluded".to_owned());
+        }
+        let mut selector = |field: &str, raw: &Option<LabelSelector>| {
+            selector(raw.as_ref()?).map_err(|fault| faults.push(format!("{field}: {fault}"))).ok()
+        };
+        PoolRules {
+            addresses,
+            on_request_only: self.auto_assign == Some(false),
+            avoid_buggy_ips: self.avoid_buggy_ips,
+            priority: self.priority.filter(|priority| *priority > 0),
+            namespaces: self.namespaces.clone(),
+            namespace_selector: selector("namespaceSelector", &self.namespace_selector),
+            service_selector: selector("serviceSelector", &self.service_selector),
+            node_selector: selector("nodeSelector", &self.node_selector),
+            interfaces: self.interfaces.clone(),
+            fault: (!faults.is_empty()).then(|| printable(&faults.join("; "))),
+        }
+    }
+}
+
+fn ranges(field: &str, typed: &[String], faults: &mut Vec<String>) -> AddressSet {
+    if typed.len() > RANGES_PER_POOL {
+        faults.push(format!("{field} has more than {RANGES_PER_POOL} ranges"));
+    }
+    let parsed = typed.iter().take(RANGES_PER_POOL).map(|range| range.parse::<AddressRange>());
+    parsed.filter_map(|range| range.map_err(|fault| faults.push(format!("{field}: {fault}"))).ok()).collect()
+}
+
+fn selector(raw: &LabelSelector) -> Result<Selector, String> {
+    let labels = raw.match_labels.iter().flatten();
+    let labels = labels.map(|(key, value)| Ok(Requirement { key: key.clone(), test: Test::In(vec![value.clone()]) }));
+    let expressions = raw.match_expressions.iter().flatten().map(|expression| {
+        let values = expression.values.clone().unwrap_or_default();
+        let test = match expression.operator.as_str() {
+            "In" => Test::In(values),
+            "NotIn" => Test::NotIn(values),
+            "Exists" => Test::Exists,
+            "DoesNotExist" => Test::DoesNotExist,
+            other => return Err(format!("{other:?} is not In, NotIn, Exists or DoesNotExist")),
+        };
+        Ok(Requirement { key: expression.key.clone(), test })
+    });
+    labels.chain(expressions).collect::<Result<_, _>>().map(Selector)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn fault_of(spec: Value) -> Option<String> {
+        match decode(&json!({"metadata": {"name": "lan"}, "spec": spec, "status": 7}).to_string()) {
+            Ok(Object::Pool(_, Some(pool))) => pool.rules.fault.clone(),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_bad_pool_is_kept_with_its_fault_named() {
+        let good = ["198.51.100.1 - 198.51.100.9", "2001:DB8::105/120"];
+        let odd_operator = json!({"matchExpressions": [{"key": "a", "operator": "Near"}]});
+        assert_eq!(fault_of(json!({"addresses": good})), None);
+        for (spec, named) in [
+            (json!({"addresses": ["198.51.100.9-198.51.100.1"]}), "\"198.51.100.9-198.51.100.1\" is reversed"),
+            (json!({"addresses": good, "exclude": ["198.51.100.1-::1"]}), "exclude: range \"198.51.100.1-::1\" mixes"),
+            (json!({"addresses": good, "exclude": good}), "no address"),
+            (json!({"addresses": good, "nodeSelector": odd_operator}), "nodeSelector: \"Near\""),
+            (json!({"addresses": vec!["198.51.100.1"; RANGES_PER_POOL + 1]}), "more than 1024"),
+            (json!({"addresses": 5}), "cannot read the spec"),
+        ] {
+            let fault = fault_of(spec).unwrap();
+            assert!(fault.contains(named), "{fault}");
+        }
+    }
+}
