@@ -10,6 +10,7 @@ mod leases;
 mod model;
 mod observe;
 mod placement;
+mod serve;
 mod watch;
 
 use std::process::ExitCode;

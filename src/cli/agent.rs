@@ -9,9 +9,10 @@ use clap::{
 };
 use regex_lite::Regex;
 
-use super::{values, variable};
+use super::{observe::ObserveFlags, values, variable};
 use crate::{
     model::{Name, address::AddressRange, selector::Selector},
+    observe::webhooks::Scope,
     placement::Mode,
     watch::Filter,
 };
@@ -67,6 +68,8 @@ pub struct AgentFlags {
     /// Let only ICMP and its Services' ports reach the host through an address
     #[arg(long, env = "EXTIP_PORT_GUARD", value_name = "on|off", default_value = "on", action = clap::ArgAction::Set, value_parser = values::switch)]
     pub port_guard: bool,
+    #[command(flatten)]
+    pub observe: ObserveFlags,
 }
 
 impl AgentFlags {
@@ -75,6 +78,7 @@ impl AgentFlags {
             namespaces: self.namespaces.clone(),
             selector: self.selector.clone(),
             skip_names: self.skip_services.clone(),
+            whole_manifests: !self.observe.notify_url.is_empty() && self.observe.notify_on == Scope::Services,
             require_class: self.require_class,
         }
     }

@@ -3,6 +3,7 @@
 mod agent;
 mod examples;
 pub mod logging;
+mod observe;
 mod values;
 
 use std::{
@@ -16,6 +17,8 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::api::Access;
 pub use agent::AgentFlags;
 use logging::LogFlags;
+use observe::ListenFlag;
+pub use observe::ObserveFlags;
 
 /// Puts Kubernetes Services' addresses on bare-metal nodes, and moves them when a node fails.
 ///
@@ -51,6 +54,11 @@ pub struct CleanupFlags {
     /// Say what would be removed, and remove nothing
     #[arg(long, env = "EXTIP_DRY_RUN", value_parser = values::switch)]
     pub dry_run: bool,
+    /// Keep running afterwards and answer probes, as a DaemonSet's pod must
+    #[arg(long)]
+    pub stay: bool,
+    #[command(flatten)]
+    pub listen: ListenFlag,
 }
 
 #[derive(Debug, Args)]

@@ -36,6 +36,7 @@ pub struct Cluster {
     /// The last request for a fresh list of Services that was taken up, and the last that was met.
     relisting: u64,
     relisted: u64,
+    pub webhook_progress: Table<(), Name>,
     slices_by_service: BTreeSet<(ServiceKey, u64)>,
     progress: BTreeMap<Kind, Progress>,
 }
@@ -138,6 +139,11 @@ impl Cluster {
                     changes.push(Change::Report { node, old: old.map(|old| old.report) });
                 }
             }
+            Object::WebhookProgress(progress) => {
+                if let Written::Changed { .. } = self.webhook_progress.write(&(), progress) {
+                    changes.push(Change::WebhookProgress);
+                }
+            }
             Object::Slice(id, slice) => self.write_slice(id, slice, changes),
             Object::Pool(name, pool) => {
                 if let Written::Changed { old } = self.pools.write(&name, pool) {
@@ -195,6 +201,7 @@ impl Cluster {
                 let mut objects = gone(&mut self.reports, Object::Report);
                 objects.extend(gone(&mut self.heartbeats, Object::Heartbeat));
                 objects.extend(gone(&mut self.leader, Object::Leader));
+                objects.extend(gone(&mut self.webhook_progress, |(), none| Object::WebhookProgress(none)));
                 objects
             }
         }

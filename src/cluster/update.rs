@@ -46,6 +46,7 @@ pub enum Object {
     Slice(u64, Option<Slice>),
     Heartbeat(Name, Option<Heartbeat>),
     Report(Name, Option<Published>),
+    WebhookProgress(Option<Name>),
     Pool(Name, Option<Arc<Pool>>),
     Namespace(Name, Option<Labels>),
     Leader((), Option<LeaderLease>),
@@ -83,11 +84,25 @@ pub enum Change {
     },
     Namespace,
     Leader,
+    WebhookProgress,
     /// A list ended, or the kind turned out to be unavailable.
     Settled(Kind),
 }
 
 impl Object {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Object::Service(..) => Kind::Services,
+            Object::Node(..) => Kind::Nodes,
+            Object::Slice(..) => Kind::EndpointSlices,
+            Object::Heartbeat(..) | Object::Report(..) | Object::Leader(..) | Object::WebhookProgress(_) => {
+                Kind::Leases
+            }
+            Object::Pool(..) => Kind::AddressPools,
+            Object::Namespace(..) => Kind::Namespaces,
+        }
+    }
+
     pub fn deleted(self) -> Object {
         match self {
             Object::Service(key, _) => Object::Service(key, None),
@@ -95,6 +110,7 @@ impl Object {
             Object::Slice(id, _) => Object::Slice(id, None),
             Object::Heartbeat(node, _) => Object::Heartbeat(node, None),
             Object::Report(node, _) => Object::Report(node, None),
+            Object::WebhookProgress(_) => Object::WebhookProgress(None),
             Object::Pool(name, _) => Object::Pool(name, None),
             Object::Namespace(name, _) => Object::Namespace(name, None),
             Object::Leader(..) => Object::Leader((), None),

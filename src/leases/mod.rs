@@ -8,6 +8,9 @@ pub const ROLE_LABEL: &str = "extip.io/role";
 pub const REPORT_ANNOTATION: &str = "extip.io/report";
 /// Written by `extip rebalance` on a state Lease: `address=node,…`.
 pub const MOVES_ANNOTATION: &str = "extip.io/moves";
+/// The Lease in which the leader notes how far its webhooks have got, and its annotation.
+pub const PROGRESS_LEASE: &str = "extip-webhooks";
+pub const PROGRESS_ANNOTATION: &str = "extip.io/progress";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

@@ -8,6 +8,7 @@ pub mod hash;
 pub mod leader;
 pub mod limits;
 pub mod mac;
+pub mod manifest;
 pub mod network;
 pub mod node;
 pub mod pool;

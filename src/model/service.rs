@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, balancer::Balancer, selector::Selector};
+use super::{Name, balancer::Balancer, manifest::Digests, selector::Selector};
 
 /// `namespace/name`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -22,6 +22,7 @@ pub struct Service {
     /// Sorted, each address once however it was spelled.
     pub external_ips: Box<[IpAddr]>,
     pub ports: Box<[Port]>,
+    pub digests: Digests,
     pub options: Option<Box<Options>>,
     pub balancer: Option<Box<Balancer>>,
 }
@@ -53,6 +54,7 @@ pub struct Port {
     pub node_port: Option<u16>,
     /// Unset if the target port is a name, which only EndpointSlices resolve.
     pub target: Option<u16>,
+    pub target_name: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

@@ -13,6 +13,8 @@ pub struct Filter {
     pub namespaces: Vec<String>,
     pub selector: Option<Selector>,
     pub skip_names: Option<Regex>,
+    /// Any change to a Service matters, not only one to the fields that we keep.
+    pub whole_manifests: bool,
     /// A LoadBalancer Service without a class is another controller's.
     pub require_class: bool,
 }

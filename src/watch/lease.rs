@@ -27,6 +27,9 @@ pub fn decode(json: &str) -> Result<Option<Object>, String> {
         let ledger = metadata.annotation(leader::LEDGER_ANNOTATION).unwrap_or_default().into();
         return Ok(Some(Object::Leader((), Some(LeaderLease { version: metadata.version()?, holder, ledger }))));
     }
+    if metadata.name == leases::PROGRESS_LEASE {
+        return Ok(Some(Object::WebhookProgress(metadata.annotation(leases::PROGRESS_ANNOTATION).map(Name::from))));
+    }
     let role = metadata.labels.get(leases::ROLE_LABEL).and_then(|label| Role::from_label(label));
     let Some(role) = role else { return Ok(None) };
     let node = Name::from(spec.holder_identity.ok_or("it has no holderIdentity")?);

@@ -13,7 +13,9 @@ use crate::{
     cluster::Object,
     model::{
         address::parse_address,
+        hash::hash_text,
         limits::ADDRESSES_PER_SERVICE,
+        manifest::{Digests, HOLDERS_ANNOTATION, PORTS_ANNOTATION, annotations_digest, portable},
         service::{Options, Port, Protocol, Service, ServiceKey, ServiceKind, Skip},
         text::{list_items, parse_switch, printable},
     },
@@ -67,10 +69,21 @@ pub fn decode(json: &str, filter: &Filter, names: &mut Names) -> Result<Object, 
         local: spec.external_traffic_policy == "Local",
         external_ips: external_ips(&spec.external_ips, &mut options.faults),
         ports: spec.ports.iter().map(|raw| port(raw, names)).collect(),
+        digests: digests(json, &metadata, filter)?,
         options: (options != Options::default()).then(|| Box::new(options)),
         balancer: balancer::decode(json, &metadata, is_balancer, filter.require_class, names)?,
     };
     Ok(Object::Service(key, Some(Arc::new(service))))
+}
+
+fn digests(json: &str, metadata: &Metadata, filter: &Filter) -> Result<Digests, String> {
+    let annotations =
+        annotations_digest(metadata.annotation(HOLDERS_ANNOTATION), metadata.annotation(PORTS_ANNOTATION));
+    if !filter.whole_manifests {
+        return Ok(Digests { annotations, ..Digests::default() });
+    }
+    let manifest = hash_text(&portable(&parse(json)?).to_string()) as u32;
+    Ok(Digests { annotations, manifest, version: metadata.resource_version.parse().unwrap_or_default() })
 }
 
 fn kind(spec: &Spec) -> ServiceKind {
@@ -108,12 +121,12 @@ fn port(raw: &RawPort, names: &mut Names) -> Port {
         "SCTP" => Protocol::Sctp,
         _ => Protocol::Tcp,
     };
-    let target = match raw.target_port {
-        Some(IntOrString::Int(number)) => number.try_into().ok(),
-        Some(IntOrString::String(_)) => None,
-        None => Some(raw.port),
+    let (target, target_name) = match &raw.target_port {
+        Some(IntOrString::Int(number)) => ((*number).try_into().ok(), None),
+        Some(IntOrString::String(name)) => (None, Some(names.share(name))),
+        None => (Some(raw.port), None),
     };
-    Port { name: names.share(&raw.name), protocol, port: raw.port, node_port: raw.node_port, target }
+    Port { name: names.share(&raw.name), protocol, port: raw.port, node_port: raw.node_port, target, target_name }
 }
 
 fn options(metadata: &Metadata, names: &mut Names) -> Options {

@@ -1,0 +1,67 @@
+//! What each path answers.
+
+use std::time::Duration;
+
+use http::{HeaderValue, Method, Response, StatusCode, header, request::Parts};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
+
+use super::{Question, Topic};
+
+/// The agent never waits for anything, so silence for this long means that it is stuck.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(3);
+const TEXT: &str = "text/plain; charset=utf-8";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub async fn respond(request: &Parts, questions: &mpsc::Sender<Question>) -> Response<String> {
+    let topic = match request.uri.path() {
+        "/healthz" => Topic::Health,
+        "/readyz" => Topic::Readiness,
+        "/metrics" => Topic::Metrics,
+        _ => return line(StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics"),
+    };
+    if !matches!(request.method, Method::GET | Method::HEAD) {
+        let mut response = line(StatusCode::METHOD_NOT_ALLOWED, "use GET");
+        response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
+        return response;
+    }
+    match timeout(ANSWER_DEADLINE, ask(topic, questions)).await.ok().flatten() {
+        Some(Ok(metrics)) if topic == Topic::Metrics => page(StatusCode::OK, OPEN_METRICS, metrics),
+        Some(Ok(text)) => line(StatusCode::OK, &text),
+        Some(Err(reason)) => line(StatusCode::SERVICE_UNAVAILABLE, &reason),
+        None => line(StatusCode::SERVICE_UNAVAILABLE, "the agent does not respond"),
+    }
+}
+
+async fn ask(topic: Topic, questions: &mpsc::Sender<Question>) -> Option<Result<String, String>> {
+    let (reply, answer) = oneshot::channel();
+    questions.send(Question { topic, reply }).await.ok()?;
+    answer.await.ok()
+}
+
+fn line(status: StatusCode, text: &str) -> Response<String> {
+    page(status, TEXT, format!("{text}\n"))
+}
+
+fn page(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_agent_that_takes_no_questions_fails_liveness() {
+        let (questions, _unread) = mpsc::channel(1);
+        let (request, ()) = http::Request::get("/healthz").body(()).unwrap().into_parts();
+        let response = respond(&request, &questions).await;
+        assert_eq!(response.status(), StatusCode::SERVICE_UNAVAILABLE);
+        assert_eq!(response.body(), "the agent does not respond\n");
+    }
+}
