@@ -1,0 +1,56 @@
+groups:
+  - name: extip
+    rules:
+      - alert: ExtipAgentDown
+        expr: up{job="extip"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The extip agent on {{ $labels.node }} does not answer; its addresses will move when they expire."
+      - alert: ExtipAddressUnserved
+        # Every node reports such an address, so the least count is the number that none serves.
+        expr: min(sum by (node) (extip_addresses{state=~"Pending|InUse|NoEligibleNode"})) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Addresses that no node holds: {{ $value }}. Run extip status."
+      - alert: ExtipBindFailing
+        expr: extip_addresses{state=~"BindFailed|TooMany"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} cannot bind addresses ({{ $labels.state }}). Run extip doctor there."
+      - alert: ExtipAddressConflict
+        expr: increase(extip_conflicts_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} hears another machine answer for a Service's address. The Events name its MAC."
+      - alert: ExtipFailoversRepeating
+        # One failure moves many addresses at once, so this counts the minutes that had a move.
+        expr: count_over_time((sum(increase(extip_moves_total{cause=~"NodeLost|AgentLost"}[2m])) > 0)[30m:1m]) > 8
+        labels: {severity: warning}
+        annotations:
+          summary: "Addresses keep failing over. Check the link, or raise --failover-time."
+      - alert: ExtipWatchStale
+        expr: max by (node) (extip_watch_age_seconds) > 120
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} no longer hears from the API server, and serves what it last knew."
+      - alert: ExtipNoLeader
+        expr: sum(extip_leader) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "No agent leads, so new LoadBalancer Services get no address."
+      - alert: ExtipPoolExhausted
+        expr: max by (pool) (extip_pool_addresses{state="free"}) == 0
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: "The pool {{ $labels.pool }} has no free address."
+      - alert: ExtipWebhooksDropped
+        expr: sum(increase(extip_webhooks_total{result="dropped"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Webhooks were given up on, so their receiver is out of date."
