@@ -1,0 +1,174 @@
+//! The chart, against the manifest that is generated from it and the binary that it runs. Run with scripts/e2e.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::process::Command;
+
+use extip_lab::{Finished, Value, extip_binary, repository, run, try_run};
+
+/// A value for each flag that is not its default, and the variable's value that it must give.
+const FLAGS: &[(&str, &str, &str)] = &[
+    ("address-lifetime", r#"addressLifetime="1m30s""#, "1m30s"),
+    ("allow", r#"allow=["198.51.100.0/24","2001:db8::/64"]"#, "198.51.100.0/24,2001:db8::/64"),
+    ("annotate-services", "annotateServices=true", "true"),
+    ("announce-rate", "announceRate=1000000", "1000000"),
+    ("api-server", r#"apiServer="https://192.0.2.1:6443""#, "https://192.0.2.1:6443"),
+    ("dry-run", "dryRun=true", "true"),
+    ("failover-time", r#"failoverTime="2s""#, "2s"),
+    ("iface", r#"iface=["eth0","bond0.7"]"#, "eth0,bond0.7"),
+    ("kubeconfig", r#"kubeconfig.secret="access""#, "/etc/extip/kubeconfig"),
+    ("listen", r#"listen="[::1]:9000""#, "[::1]:9000"),
+    ("log-format", r#"logFormat="json""#, "json"),
+    ("log-level", r#"logLevel="debug""#, "debug"),
+    ("mask", "mask=24", "24"),
+    ("mask6", "mask6=64", "64"),
+    ("namespaces", r#"namespaces=["shop","dns"]"#, "shop,dns"),
+    ("notify-on", r#"notifyOn="services""#, "services"),
+    ("notify-secret-file", r#"notifySecretFile.secret="hook""#, "/etc/extip/notify-secret"),
+    (
+        "notify-url",
+        r#"notifyUrl=["https://192.0.2.1/a","http://192.0.2.1/b"]"#,
+        "https://192.0.2.1/a,http://192.0.2.1/b",
+    ),
+    ("placement", r#"placement="every-node""#, "every-node"),
+    ("port-guard", "portGuard=false", "off"),
+    ("require-class", "requireClass=true", "true"),
+    ("resync", "resync=0", "0"),
+    ("selector", r#"selector="tier in (a,b)""#, "tier in (a,b)"),
+    ("skip-services", r#"skipServices="^test-\\d+$""#, r"^test-\d+$$"),
+];
+/// The pod learns these from the downward API.
+const IMPLIED_FLAGS: [&str; 2] = ["namespace", "node-name"];
+
+#[test]
+fn the_manifest_is_what_the_chart_renders() {
+    assert!(read("daemonset/extip.yaml") == render(&[]), "run scripts/manifests");
+    assert!(read("daemonset/chart/crds/addresspools.yaml") == read("daemonset/crd.yaml"), "run scripts/manifests");
+}
+
+#[test]
+fn the_chart_has_the_version_of_the_binary() {
+    let version = run(Command::new(extip_binary()).arg("--version"), "").replace("extip ", "");
+    assert!(read("daemonset/chart/Chart.yaml").contains(&format!("\nversion: {version}appVersion: {version}")));
+}
+
+#[test]
+fn every_flag_is_a_value() {
+    let covered = FLAGS.iter().map(|(flag, ..)| *flag).chain(IMPLIED_FLAGS).map(variable_of);
+    assert_eq!(BTreeSet::from_iter(covered), defaults_in_help().into_keys().collect());
+
+    let values: Vec<_> = FLAGS.iter().map(|(_, value, _)| *value).collect();
+    let expected = FLAGS.iter().map(|(flag, _, text)| (variable_of(flag), text.to_string()));
+    assert_eq!(variables(&render(&values)), expected.collect());
+}
+
+#[test]
+fn the_charts_defaults_are_the_binarys() {
+    let defaults = defaults_in_help();
+    let given = variables(&render(&[]));
+    assert!(!given.is_empty());
+    for (variable, value) in given {
+        assert_eq!(Some(value), defaults[&variable], "{variable}");
+    }
+}
+
+#[test]
+fn probes_go_where_the_agent_listens() {
+    for (value, port, host) in [
+        (r#"listen="""#, 9477, Some("127.0.0.1")),
+        (r#"listen="[::1]:9000""#, 9000, Some("::1")),
+        (r#"listen="0.0.0.0:9000""#, 9000, None),
+        (r#"listen="[::]:9000""#, 9000, None),
+        ("podMonitor.enabled=true", 9477, None),
+    ] {
+        let manifest = render(&[value]);
+        assert!(manifest.contains(&format!("containerPort: {port}\n")), "{value}");
+        let hosts: Vec<_> = manifest.lines().filter_map(|line| line.trim().strip_prefix("host: ")).map(text).collect();
+        assert_eq!(hosts, [host, host].into_iter().flatten().collect::<Vec<_>>(), "{value}");
+    }
+    assert!(!render(&[r#"listen="off""#]).contains("Probe:"));
+}
+
+#[test]
+fn a_bad_value_is_refused_by_name() {
+    for (values, culprit) in [
+        (&["failovertime=1"][..], "failovertime"),
+        (&["mask=33"], "mask"),
+        (&[r#"placement="all""#], "placement"),
+        (&[r#"failoverTime="300""#], "failoverTime"),
+        (&[r#"listen="9477""#], "listen"),
+        (&[r#"pools.lan={"adresses":["198.51.100.9"]}"#], "adresses"),
+        (&[r#"listen="127.0.0.1:9477""#, "podMonitor.enabled=true"], "Prometheus cannot reach"),
+        (&["cleanup=true", "dryRun=true"], "set only one"),
+    ] {
+        let refusal = try_render(values);
+        assert!(refusal.code != Some(0) && refusal.stderr.contains(culprit), "{values:?}: {}", refusal.stderr);
+    }
+}
+
+#[test]
+fn a_cleanup_needs_no_hook_no_token_and_no_secret() {
+    let manifest = render(&["cleanup=true", r#"notifySecretFile.secret="hook""#]);
+    assert!(manifest.contains("args: [cleanup, --stay]") && manifest.contains("automountServiceAccountToken: false"));
+    assert!(!manifest.contains("helm.sh/hook") && !manifest.contains("volumes:"));
+}
+
+#[test]
+fn the_chart_passes_helms_lint() {
+    run(Command::new("helm").args(["lint", "--strict", "daemonset/chart"]).current_dir(repository()), "");
+}
+
+#[test]
+fn each_alert_fires_when_it_should() {
+    run(
+        Command::new("promtool").args(["test", "rules", "integration/tests/alerts.yaml"]).current_dir(repository()),
+        "",
+    );
+}
+
+fn read(path: &str) -> String {
+    fs::read_to_string(repository().join(path)).expect(path)
+}
+
+/// Each value is `name=JSON`.
+fn try_render(values: &[&str]) -> Finished {
+    let settings = values.iter().flat_map(|value| ["--set-json", value]);
+    try_run(Command::new(repository().join("scripts/manifests")).arg("-").args(settings), "")
+}
+
+#[track_caller]
+fn render(values: &[&str]) -> String {
+    let rendered = try_render(values);
+    assert_eq!(rendered.code, Some(0), "{}", rendered.stderr);
+    rendered.stdout
+}
+
+fn variable_of(flag: &str) -> String {
+    format!("EXTIP_{}", flag.to_uppercase().replace('-', "_"))
+}
+
+/// The `EXTIP_*` variables that a manifest sets.
+fn variables(manifest: &str) -> BTreeMap<String, String> {
+    let lines: Vec<_> = manifest.lines().map(str::trim).collect();
+    let pairs = lines.windows(2).filter_map(|pair| {
+        let name = pair[0].strip_prefix("- name: ").filter(|name| name.starts_with("EXTIP_"))?;
+        Some((name.to_owned(), text(pair[1].strip_prefix("value: ")?)))
+    });
+    pairs.collect()
+}
+
+fn text(quoted: &str) -> String {
+    serde_json::from_str::<Value>(quoted).ok().and_then(|value| Some(value.as_str()?.to_owned())).expect(quoted)
+}
+
+/// The variable of each flag in `extip --help`, with the default that follows it.
+fn defaults_in_help() -> BTreeMap<String, Option<String>> {
+    let help = run(Command::new(extip_binary()).arg("--help").env_clear(), "");
+    let help = help.split_whitespace().collect::<Vec<_>>().join(" ");
+    let flags = help.split("[env: ").skip(1).map(|rest| {
+        let (variable, rest) = rest.split_once("=]").expect("an unset variable");
+        let default = rest.strip_prefix(" [default: ").and_then(|rest| rest.split_once(']'));
+        (variable.to_owned(), default.map(|(default, _)| default.to_owned()))
+    });
+    flags.collect()
+}

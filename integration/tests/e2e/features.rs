@@ -1,0 +1,138 @@
+//! Every feature at once, under the shipped service account.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::net::IpAddr;
+
+use extip_lab::*;
+
+use crate::cluster::{self, Cluster, SLOW};
+use crate::receiver::Receiver;
+
+const SECRET: &str = "not-much-of-a-secret";
+const KUBELET_PORT: u16 = 10250;
+
+#[scenario]
+fn every_feature_works_with_every_granted_verb_and_no_other() {
+    let lab = cluster::lab();
+    let cluster = Cluster::start(&lab);
+    let receiver = Receiver::start(&lab);
+    cluster.deploy_web();
+    install_with_everything_on(&cluster, &receiver);
+
+    let shop = cluster.web_service("shop").load_balancer();
+    shop.apply();
+    let address = cluster.assigned(&shop)[0];
+    cluster.page(address);
+    let first = lab.holder(address);
+
+    eventually_eq("the pool's used count", "1".to_owned(), || {
+        cluster.sh("kubectl get addresspool lan -o jsonpath={.status.used}")
+    });
+    assert_told(&cluster, &receiver, &shop, first, "Bound");
+    assert_eq!(shop.get()["metadata"]["annotations"]["extip.io/ports"], "page=8080");
+    assert_guarded(&lab, first, address);
+    assert_commands_work_in_a_pod(&cluster, address, first);
+
+    let drained = lab.extip(&["drain", first.name()]);
+    assert_eq!(drained.code, Some(0), "{drained:?}");
+    let second = lab.holder_among(lab.nodes_except(first), address);
+    cluster.page(address);
+    assert_told(&cluster, &receiver, &shop, second, "Moved");
+    assert_guarded(&lab, second, address);
+    assert_scraped(&lab, second);
+
+    cluster.machines[first.number() - 1].pull_plug();
+    first.unregister();
+    within(SLOW, "the removed node's Leases are deleted", || {
+        !cluster.sh("kubectl -n extip-system get leases -o name").contains(&format!("-{}\n", first.name()))
+    });
+
+    cluster.assert_nothing_denied();
+    eventually_eq("what is granted and never used", BTreeSet::new(), || cluster.unused_permissions());
+}
+
+fn install_with_everything_on(cluster: &Cluster, receiver: &Receiver) {
+    for kind in ["PodMonitor", "PrometheusRule"] {
+        cluster.lab.api().apply(&operator_definition(kind));
+    }
+    let own_namespace = json!({ "matchLabels": { "kubernetes.io/metadata.name": "default" } });
+    let values = json!({
+        "pools": { "lan": { "addresses": ["198.51.100.200-198.51.100.250"], "namespaceSelector": own_namespace } },
+        "allow": ["198.51.100.128/25"],
+        "addressLifetime": "1m",
+        "annotateServices": true,
+        "notifyUrl": [receiver.url()],
+        "notifySecretFile": { "secret": "hook" },
+        "notifyCaConfigMap": "kube-root-ca.crt",
+        "podMonitor": { "enabled": true },
+        "prometheusRule": { "enabled": true },
+    });
+    fs::write(cluster.lab.path("values.json"), values.to_string()).unwrap();
+    cluster.sh(&format!(
+        "kubectl wait --for=condition=Established crd --all
+         kubectl create namespace extip-system
+         kubectl label namespace extip-system pod-security.kubernetes.io/enforce=privileged
+         kubectl -n extip-system create secret generic hook --from-literal=secret={SECRET}
+         helm install extip daemonset/chart --namespace extip-system --values /run/lab/values.json
+         kubectl -n extip-system get podmonitor/extip prometheusrule/extip"
+    ));
+    cluster.wait_for_agents();
+}
+
+/// Stands in for the Prometheus Operator's, and validates nothing.
+fn operator_definition(kind: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": { "name": format!("{plural}.monitoring.coreos.com") },
+        "spec": {
+            "group": "monitoring.coreos.com", "scope": "Namespaced", "names": { "kind": kind, "plural": plural },
+            "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }],
+        },
+    })
+}
+
+/// The annotation, an Event and a signed webhook all name the holder.
+#[track_caller]
+fn assert_told(cluster: &Cluster, receiver: &Receiver, service: &Service, holder: &Node, reason: &str) {
+    let address = cluster.assigned(service)[0];
+    eventually_eq("the holders annotation", json!(format!("{address}={}", holder.name())), || {
+        service.get()["metadata"]["annotations"]["extip.io/holders"].clone()
+    });
+    eventually(&format!("an Event {reason} names {holder:?}"), || {
+        cluster.sh(&format!("kubectl get events --field-selector reason={reason}")).contains(holder.name())
+    });
+    let names_holder = |body: &Value| body["address"] == address.to_string() && body["node"] == holder.name();
+    let request = eventually_some("a webhook that names the holder", || receiver.find(names_holder));
+    assert!(request.is_signed_with(SECRET), "{request:?}");
+}
+
+#[track_caller]
+fn assert_guarded(lab: &Lab, holder: &Node, address: IpAddr) {
+    assert!(lab.client().http_get(holder.ipv4(), KUBELET_PORT, "/").is_some(), "the node's own address is filtered");
+    assert!(lab.client().http_get(address, KUBELET_PORT, "/").is_none(), "kubelet answers on {address}");
+}
+
+fn assert_commands_work_in_a_pod(cluster: &Cluster, address: IpAddr, holder: &Node) {
+    let extip = |command: &str| cluster.sh(&format!("kubectl -n extip-system exec daemonset/extip -- extip {command}"));
+    println!("{}", extip("doctor"));
+    for command in ["status", "explain default/shop"] {
+        let answer = extip(command);
+        assert!(answer.contains(&address.to_string()) && answer.contains(holder.name()), "{answer}");
+    }
+}
+
+/// From another machine, as Prometheus would.
+fn assert_scraped(lab: &Lab, holder: &Node) {
+    let scrape = |node: &Node| lab.stranger().http_get(node.ipv4(), 9477, "/metrics").expect("metrics").body;
+    assert!(scrape(holder).contains("extip_addresses{state=\"Held\"} 1\n"));
+
+    let everything: String = lab.nodes().iter().map(scrape).collect();
+    let alerts = fs::read_to_string(repository().join("daemonset/chart/files/alerts.yaml")).unwrap();
+    let words = alerts.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    for metric in words.filter(|word| word.starts_with("extip_")) {
+        assert!(everything.contains(&format!("\n{metric}")), "an alert reads {metric}, which no agent serves");
+    }
+}

@@ -1,0 +1,11 @@
+//! The shipped image, chart and manifest under real kubelets. Run with scripts/e2e.
+
+mod audit;
+mod cluster;
+mod machine;
+mod receiver;
+mod web;
+
+mod features;
+mod install;
+mod maintenance;
