@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use extip_lab::*;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
@@ -29,7 +30,8 @@ impl Receiver {
     pub fn start(lab: &Lab) -> Self {
         let certificate = CertificateDer::from_pem_file(lab.path("server.crt")).expect("a certificate");
         let key = PrivateKeyDer::from_pem_file(lab.path("server.key")).expect("its key");
-        let tls = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        let provider = CryptoProvider::get_default().expect("the lab's cryptography");
+        let tls = ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(vec![certificate], key));
         let tls = Arc::new(tls.expect("a TLS configuration"));
