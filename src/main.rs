@@ -11,7 +11,11 @@ mod model;
 mod observe;
 mod placement;
 mod serve;
+mod netlink;
+mod placement;
+mod queue;
 mod watch;
+mod worker;
 
 use std::process::ExitCode;
 

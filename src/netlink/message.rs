@@ -1,0 +1,165 @@
+//! Netlink's framing: requests are built in one buffer, and replies are read in place.
+
+use std::io;
+
+use rtnetlink::packet_core::{Emitable, NLA_F_NESTED, NLA_TYPE_MASK, NLM_F_ACK, NLM_F_REQUEST};
+
+const HEADER: usize = 16;
+const ATTRIBUTE_HEADER: usize = 4;
+
+#[derive(Clone, Copy)]
+pub struct Message<'a> {
+    pub kind: u16,
+    pub flags: u16,
+    pub sequence: u32,
+    /// The socket whose request caused this message, where the kernel says.
+    pub port: u32,
+    pub payload: &'a [u8],
+}
+
+impl Message<'_> {
+    pub(super) fn verdict(&self) -> io::Result<()> {
+        match self.payload.first_chunk().map(|code| i32::from_ne_bytes(*code)) {
+            Some(0) => Ok(()),
+            Some(code) => Err(io::Error::from_raw_os_error(code.saturating_abs())),
+            None => Err(io::Error::other("the kernel's answer was cut short")),
+        }
+    }
+}
+
+pub(super) fn split(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>> {
+    std::iter::from_fn(move || {
+        let word = |at: usize| datagram.get(at..)?.first_chunk().map(|bytes| u32::from_ne_bytes(*bytes));
+        let half = |at: usize| datagram.get(at..)?.first_chunk().map(|bytes| u16::from_ne_bytes(*bytes));
+        let length = word(0)? as usize;
+        let payload = datagram.get(HEADER..length)?;
+        let message = Message { kind: half(4)?, flags: half(6)?, sequence: word(8)?, port: word(12)?, payload };
+        datagram = datagram.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some(message)
+    })
+}
+
+/// Each attribute's type and value. Nothing is decoded unasked, so what a newer kernel adds does no harm.
+pub fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let [a, b, c, d] = *bytes.first_chunk()?;
+        let length = usize::from(u16::from_ne_bytes([a, b]));
+        let value = bytes.get(ATTRIBUTE_HEADER..length)?;
+        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some((u16::from_ne_bytes([c, d]) & NLA_TYPE_MASK, value))
+    })
+}
+
+pub fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
+    attributes(bytes).find_map(|(found, value)| (found == kind).then_some(value))
+}
+
+/// A string attribute without its terminator.
+pub fn text(value: &[u8]) -> &[u8] {
+    value.split(|byte| *byte == 0).next().unwrap_or_default()
+}
+
+/// One message, or several that are sent together.
+#[derive(Default)]
+pub struct Request {
+    bytes: Vec<u8>,
+    starts: Vec<usize>,
+}
+
+impl Request {
+    pub fn new(kind: u16, flags: u16, body: &impl Emitable) -> Request {
+        let mut header = vec![0; body.buffer_len()];
+        body.emit(&mut header);
+        let mut request = Request::default();
+        request.message(kind, flags, &header);
+        request
+    }
+
+    /// Starts a message, to which the attributes that follow belong.
+    pub fn message(&mut self, kind: u16, flags: u16, header: &[u8]) -> &mut Request {
+        self.starts.push(self.bytes.len());
+        self.bytes.extend([0; 4]);
+        self.bytes.extend(kind.to_ne_bytes());
+        self.bytes.extend((flags | NLM_F_REQUEST).to_ne_bytes());
+        self.bytes.extend([0; 8]);
+        self.append(header)
+    }
+
+    /// Asks the kernel to confirm the latest message.
+    pub fn acknowledged(&mut self) -> &mut Request {
+        if let Some(start) = self.starts.last() {
+            let flags = self.bytes[start + 6..start + 8].iter_mut();
+            flags.zip(NLM_F_ACK.to_ne_bytes()).for_each(|(flag, ack)| *flag |= ack);
+        }
+        self
+    }
+
+    pub fn put(&mut self, kind: u16, value: &[u8]) -> &mut Request {
+        self.bytes.extend(((ATTRIBUTE_HEADER + value.len()) as u16).to_ne_bytes());
+        self.bytes.extend(kind.to_ne_bytes());
+        self.append(value)
+    }
+
+    pub fn put_text(&mut self, kind: u16, text: &str) -> &mut Request {
+        self.put(kind, &[text.as_bytes(), &[0]].concat())
+    }
+
+    pub fn nest(&mut self, kind: u16, fill: impl FnOnce(&mut Request)) -> &mut Request {
+        let start = self.bytes.len();
+        fill(self.put(kind | NLA_F_NESTED, &[]));
+        let length = u16::try_from(self.bytes.len() - start).expect("callers keep a nest under 64 KiB");
+        self.bytes[start..start + 2].copy_from_slice(&length.to_ne_bytes());
+        self
+    }
+
+    pub(super) fn is_batch(&self) -> bool {
+        self.starts.len() > 1
+    }
+
+    pub(super) fn numbered(&mut self, sequence: u32) -> &[u8] {
+        let mut end = self.bytes.len();
+        for &start in self.starts.iter().rev() {
+            self.bytes[start..start + 4].copy_from_slice(&((end - start) as u32).to_ne_bytes());
+            self.bytes[start + 8..start + 12].copy_from_slice(&sequence.to_ne_bytes());
+            end = start;
+        }
+        &self.bytes
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> &mut Request {
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.resize(self.bytes.len().next_multiple_of(4), 0);
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample() -> Vec<u8> {
+        let mut request = Request::default();
+        request.message(20, 0, &[]).put_text(3, "eth0").nest(4, |inner| _ = inner.put(1, &[7]));
+        request.message(21, 0, &[1, 2, 3, 4]).acknowledged();
+        request.numbered(9).to_vec()
+    }
+
+    #[test]
+    fn what_is_built_reads_back() {
+        let bytes = sample();
+        let [first, second] = split(&bytes).collect::<Vec<_>>()[..] else { panic!("not two messages") };
+        assert_eq!((first.kind, first.sequence, first.flags), (20, 9, NLM_F_REQUEST));
+        assert_eq!(text(attribute(first.payload, 3).unwrap()), b"eth0");
+        assert_eq!(attribute(attribute(first.payload, 4).unwrap(), 1).unwrap(), [7]);
+        assert_eq!((second.flags, second.payload), (NLM_F_REQUEST | NLM_F_ACK, &[1, 2, 3, 4][..]));
+    }
+
+    #[test]
+    fn a_cut_datagram_yields_only_its_whole_messages() {
+        let bytes = sample();
+        for length in 0..bytes.len() {
+            assert_eq!(split(&bytes[..length]).count(), usize::from(length >= 40), "cut at {length}");
+        }
+        assert_eq!(split(&[0; 64]).count() + attributes(&[0; 64]).count(), 0);
+    }
+}

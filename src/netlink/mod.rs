@@ -1,0 +1,150 @@
+//! A thin, synchronous netlink socket that demands an answer to every request.
+//!
+//! The kernel handles a request inside the call that sends it, and produces a dump inside the calls
+//! that read it. So nothing here waits: an answer that is not there is an error, not a reason to hang.
+
+mod message;
+#[cfg(test)]
+pub mod sandbox;
+
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+};
+
+pub use message::{Message, Request, attribute, attributes, text};
+use rtnetlink::{
+    packet_core::{NLM_F_DUMP_INTR, NLMSG_DONE, NLMSG_ERROR},
+    sys,
+};
+use socket2::{SockFilter, SockRef};
+use tokio::io::{Interest, unix::AsyncFd};
+
+/// The kernel fills no datagram of a dump beyond this.
+const DATAGRAM: usize = 32 * 1024;
+/// Room for notifications, in the kernel's memory. `net.core.rmem_max` may allow less.
+const BACKLOG: usize = 1024 * 1024;
+
+pub struct Socket {
+    socket: sys::Socket,
+    port: u32,
+    sequence: u32,
+    datagram: Vec<u8>,
+}
+
+/// Lets a task wait for a listener's notifications.
+pub struct Doorbell(AsyncFd<OwnedFd>);
+
+/// Whether a listener has heard everything since it last looked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Heard {
+    All,
+    Overrun,
+}
+
+impl Socket {
+    pub fn open(protocol: isize) -> io::Result<Socket> {
+        let mut socket = sys::Socket::new(protocol)?;
+        let port = socket.bind_auto()?.port_number();
+        socket.set_non_blocking(true)?;
+        socket.set_cap_ack(true)?;
+        // Without it the kernel ignores a dump's filters; kernels that lack it still answer correctly.
+        socket.set_netlink_get_strict_chk(true).ok();
+        Ok(Socket { socket, port, sequence: 0, datagram: Vec::with_capacity(DATAGRAM) })
+    }
+
+    pub fn subscribe(protocol: isize, groups: &[u32]) -> io::Result<Socket> {
+        let listener = Socket::open(protocol)?;
+        SockRef::from(&listener.socket).set_recv_buffer_size(BACKLOG)?;
+        groups.iter().try_for_each(|group| listener.socket.add_membership(*group))?;
+        Ok(listener)
+    }
+
+    pub fn attach_filter(&self, program: &[SockFilter]) -> io::Result<()> {
+        SockRef::from(&self.socket).attach_filter(program)
+    }
+
+    #[allow(unsafe_code)]
+    pub fn doorbell(&self) -> io::Result<Doorbell> {
+        let descriptor = self.socket.as_fd().try_clone_to_owned()?;
+        // SAFETY: the descriptor is owned by the `AsyncFd`, so it stays open and the same while that lives.
+        Ok(Doorbell(unsafe { AsyncFd::register_with_interest(descriptor, Doorbell::NEWS) }?))
+    }
+
+    /// The sender's number in the notifications that this socket's requests cause.
+    pub fn port(&self) -> u32 {
+        self.port
+    }
+
+    pub fn execute(&mut self, request: Request) -> io::Result<()> {
+        self.query(request, |_| {})
+    }
+
+    /// Hands each reply to `each`, until the acknowledgement or the end of the dump.
+    ///
+    /// Fails with [`io::ErrorKind::Interrupted`] if the kernel's list changed under the dump.
+    pub fn query(&mut self, mut request: Request, mut each: impl FnMut(Message)) -> io::Result<()> {
+        self.sequence = self.sequence.wrapping_add(1);
+        let sequence = self.sequence;
+        self.socket.send(request.numbered(sequence), 0)?;
+        let mut interrupted = false;
+        let mut verdict = None;
+        loop {
+            match self.receive() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                other => other?,
+            }
+            for reply in message::split(&self.datagram).filter(|reply| reply.sequence == sequence) {
+                interrupted |= reply.flags & NLM_F_DUMP_INTR != 0;
+                match reply.kind {
+                    // A batch is answered message by message, and its first error is the cause.
+                    NLMSG_ERROR | NLMSG_DONE if matches!(verdict, None | Some(Ok(()))) => {
+                        verdict = Some(reply.verdict())
+                    }
+                    NLMSG_ERROR | NLMSG_DONE => {}
+                    _ => each(reply),
+                }
+            }
+            if verdict.is_some() && !request.is_batch() {
+                break;
+            }
+        }
+        verdict.unwrap_or_else(|| Err(io::Error::other("the kernel did not answer")))?;
+        if interrupted { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
+    }
+
+    /// Hands over every notification that is waiting.
+    pub fn drain(&mut self, mut each: impl FnMut(Message)) -> io::Result<Heard> {
+        let mut heard = Heard::All;
+        loop {
+            match self.receive() {
+                Ok(()) => message::split(&self.datagram).for_each(&mut each),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(heard),
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => heard = Heard::Overrun,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn receive(&mut self) -> io::Result<()> {
+        self.datagram.clear();
+        let (length, sender) = self.socket.recv_from(&mut self.datagram, libc::MSG_TRUNC)?;
+        if sender.port_number() != 0 {
+            self.datagram.clear();
+        } else if length > self.datagram.len() {
+            self.datagram = Vec::with_capacity(length);
+            return Err(io::Error::from_raw_os_error(libc::ENOBUFS));
+        }
+        Ok(())
+    }
+}
+
+impl Doorbell {
+    /// An overrun shows as an error on the socket.
+    const NEWS: Interest = Interest::READABLE.add(Interest::ERROR);
+
+    /// Returns when something has arrived since the last call. The socket must be drained before the next.
+    pub async fn rung(&self) -> io::Result<()> {
+        self.0.ready(Doorbell::NEWS).await.map(|mut news| news.clear_ready())
+    }
+}

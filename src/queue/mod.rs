@@ -1,0 +1,189 @@
+//! Add and delete jobs, keyed by CIDR. Pure: the time is handed in.
+//!
+//! A newer job for a key replaces the older, even one that waits for a retry, so a failed add cannot
+//! land after its delete. Each key backs off alone, and retries never go ahead of new jobs.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::{Duration, Instant},
+};
+
+use ipnetwork::IpNetwork;
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Job {
+    Add,
+    Delete,
+}
+
+/// A job that has been taken out. Dropping it finishes the job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub cidr: IpNetwork,
+    pub job: Job,
+    pub failures: u32,
+    pub last_error: Option<String>,
+}
+
+pub struct Queue {
+    fresh: BTreeMap<IpNetwork, Job>,
+    arrivals: VecDeque<IpNetwork>,
+    waiting: BTreeMap<IpNetwork, (Instant, Ticket)>,
+    schedule: BTreeSet<(Instant, IpNetwork)>,
+    retries: u64,
+    jitter: fastrand::Rng,
+}
+
+impl Ticket {
+    pub fn new(cidr: IpNetwork, job: Job) -> Ticket {
+        Ticket { cidr, job, failures: 0, last_error: None }
+    }
+}
+
+impl Queue {
+    pub fn new(seed: u64) -> Queue {
+        Queue {
+            fresh: BTreeMap::new(),
+            arrivals: VecDeque::new(),
+            waiting: BTreeMap::new(),
+            schedule: BTreeSet::new(),
+            retries: 0,
+            jitter: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn push(&mut self, cidr: IpNetwork, job: Job) {
+        if let Some((due, _)) = self.waiting.remove(&cidr) {
+            self.schedule.remove(&(due, cidr));
+        }
+        if self.fresh.insert(cidr, job).is_none() {
+            self.arrivals.push_back(cidr);
+        }
+    }
+
+    /// Like [`Queue::push`], but the same job that is already backing off keeps doing so.
+    pub fn ensure(&mut self, cidr: IpNetwork, job: Job) {
+        if self.waiting.get(&cidr).is_none_or(|(_, ticket)| ticket.job != job) {
+            self.push(cidr, job);
+        }
+    }
+
+    pub fn pop(&mut self, now: Instant) -> Option<Ticket> {
+        if let Some(cidr) = self.arrivals.pop_front() {
+            if self.arrivals.is_empty() {
+                self.arrivals.shrink_to(256);
+            }
+            return self.fresh.remove(&cidr).map(|job| Ticket::new(cidr, job));
+        }
+        self.next_retry().filter(|due| *due <= now)?;
+        let (_, cidr) = self.schedule.pop_first()?;
+        self.waiting.remove(&cidr).map(|(_, ticket)| ticket)
+    }
+
+    pub fn retry(&mut self, mut ticket: Ticket, error: String, now: Instant) {
+        let ceiling = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(ticket.failures)).min(LONGEST_RETRY);
+        let delay = ceiling.mul_f64(0.5 + self.jitter.f64() / 2.0);
+        ticket.failures = ticket.failures.saturating_add(1);
+        ticket.last_error = Some(error);
+        self.retries += 1;
+        self.postpone(ticket, now + delay);
+    }
+
+    /// Puts a job back until `due`, unless a newer one has come for its key.
+    pub fn postpone(&mut self, ticket: Ticket, due: Instant) {
+        if !self.contains(ticket.cidr) {
+            self.schedule.insert((due, ticket.cidr));
+            self.waiting.insert(ticket.cidr, (due, ticket));
+        }
+    }
+
+    pub fn contains(&self, cidr: IpNetwork) -> bool {
+        self.fresh.contains_key(&cidr) || self.waiting.contains_key(&cidr)
+    }
+
+    pub fn next_retry(&self) -> Option<Instant> {
+        self.schedule.first().map(|(due, _)| *due)
+    }
+
+    /// How many jobs have not been tried yet.
+    pub fn untried(&self) -> usize {
+        self.fresh.len()
+    }
+
+    pub fn depth(&self) -> usize {
+        self.fresh.len() + self.waiting.len()
+    }
+
+    pub fn retries(&self) -> u64 {
+        self.retries
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cidr(host: u8) -> IpNetwork {
+        format!("198.51.100.{host}/32").parse().unwrap()
+    }
+
+    fn fail_next(queue: &mut Queue, now: Instant) {
+        let ticket = queue.pop(now).unwrap();
+        queue.retry(ticket, "no".into(), now);
+    }
+
+    #[test]
+    fn a_newer_job_takes_the_place_of_the_older() {
+        let (mut queue, now) = (Queue::new(1), Instant::now());
+        queue.push(cidr(2), Job::Add);
+        queue.push(cidr(1), Job::Add);
+        queue.push(cidr(2), Job::Delete);
+        let jobs: Vec<_> = std::iter::from_fn(|| queue.pop(now)).map(|ticket| (ticket.cidr, ticket.job)).collect();
+        assert_eq!(jobs, [(cidr(2), Job::Delete), (cidr(1), Job::Add)]);
+    }
+
+    #[test]
+    fn a_failed_add_never_lands_after_its_delete() {
+        let (mut queue, now) = (Queue::new(1), Instant::now());
+        queue.push(cidr(1), Job::Add);
+        fail_next(&mut queue, now);
+        queue.push(cidr(2), Job::Add);
+        let in_flight = queue.pop(now).unwrap();
+        queue.push(cidr(1), Job::Delete);
+        queue.push(cidr(2), Job::Delete);
+        queue.retry(in_flight, "no".into(), now);
+        let jobs: Vec<_> = std::iter::from_fn(|| queue.pop(now + LONGEST_RETRY)).map(|ticket| ticket.job).collect();
+        assert_eq!(jobs, [Job::Delete, Job::Delete]);
+    }
+
+    #[test]
+    fn a_failing_key_delays_no_other() {
+        let (mut queue, now) = (Queue::new(1), Instant::now());
+        queue.push(cidr(1), Job::Add);
+        fail_next(&mut queue, now);
+        queue.ensure(cidr(1), Job::Add);
+        assert_eq!(queue.pop(now), None);
+        queue.push(cidr(2), Job::Add);
+        assert_eq!(queue.pop(now + LONGEST_RETRY).unwrap().cidr, cidr(2));
+        assert_eq!(queue.pop(now + LONGEST_RETRY).unwrap().failures, 1);
+    }
+
+    #[test]
+    fn retries_back_off_with_jitter_up_to_a_ceiling() {
+        let (mut queue, mut now) = (Queue::new(1), Instant::now());
+        queue.push(cidr(1), Job::Add);
+        let mut delays = Vec::new();
+        for _ in 0..40 {
+            fail_next(&mut queue, now);
+            delays.push(queue.next_retry().unwrap() - now);
+            now = queue.next_retry().unwrap();
+        }
+        assert!(delays[0] <= FIRST_RETRY && delays[..9].is_sorted(), "{delays:?}");
+        assert!(delays[9..].iter().all(|delay| (LONGEST_RETRY / 2..=LONGEST_RETRY).contains(delay)), "{delays:?}");
+        assert_ne!(delays[38], delays[39]);
+        assert_eq!((queue.depth(), queue.retries()), (1, 40));
+    }
+}

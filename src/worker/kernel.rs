@@ -1,0 +1,219 @@
+//! The rtnetlink requests that we make. docs/kernel.md gives the reason for each attribute.
+
+use std::io;
+
+use netlink_packet_route::{
+    AddressFamily,
+    address::{AddressAttribute, AddressFlags, AddressMessage, AddressScope, CacheInfo},
+    link::LinkHeader,
+    route::{RouteHeader, RouteType},
+};
+use rtnetlink::{
+    packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE},
+    sys::protocols::NETLINK_ROUTE,
+};
+use socket2::SockFilter;
+
+use super::{
+    decode::{self, IFA_PROTO, IFLA_INET_CONF, MARK, PROMOTE_SECONDARIES, ROUTE_HEADER},
+    facts::{Address, Change, DefaultRoute, Interface, Outcome, Shape, Slot},
+};
+use crate::{
+    model::network::LinkIndex,
+    netlink::{Request, Socket},
+};
+
+const RTNH_F_ONLINK: u32 = 4;
+
+pub struct Kernel {
+    socket: Socket,
+}
+
+/// A socket that hears of links, addresses and default routes.
+pub fn listen() -> io::Result<Socket> {
+    let groups = [
+        libc::RTNLGRP_LINK,
+        libc::RTNLGRP_IPV4_IFADDR,
+        libc::RTNLGRP_IPV6_IFADDR,
+        libc::RTNLGRP_IPV4_ROUTE,
+        libc::RTNLGRP_IPV6_ROUTE,
+    ];
+    let listener = Socket::subscribe(NETLINK_ROUTE, &groups)?;
+    // A CNI or a routing daemon changes routes all day; only a default route may wake us.
+    let load = |size: u32, offset| SockFilter::new((libc::BPF_LD | libc::BPF_ABS | size) as u16, 0, 0, offset);
+    let skip_if = |value: u16, equal, other| {
+        SockFilter::new((libc::BPF_JMP | libc::BPF_JEQ) as u16, equal, other, value.to_be().into())
+    };
+    let keep = |bytes| SockFilter::new(libc::BPF_RET as u16, 0, 0, bytes);
+    let (message_type, destination_length) = (4, 17);
+    listener.attach_filter(&[
+        load(libc::BPF_H, message_type),
+        skip_if(libc::RTM_NEWROUTE, 1, 0),
+        skip_if(libc::RTM_DELROUTE, 0, 2),
+        load(libc::BPF_B, destination_length),
+        skip_if(0, 0, 1),
+        keep(u32::MAX),
+        keep(0),
+    ])?;
+    Ok(listener)
+}
+
+impl Kernel {
+    pub fn open() -> io::Result<Kernel> {
+        Ok(Kernel { socket: Socket::open(NETLINK_ROUTE)? })
+    }
+
+    /// Asks for no address on no link, with an empty mark. A kernel that knows the attribute objects to
+    /// its length; an older one overlooks it, and objects to the rest.
+    pub fn keeps_mark(&mut self) -> io::Result<bool> {
+        self.knows_attribute(IFA_PROTO)
+    }
+
+    pub(super) fn knows_attribute(&mut self, kind: u16) -> io::Result<bool> {
+        let mut nothing = AddressMessage::default();
+        nothing.header.family = AddressFamily::Inet;
+        let mut request = Request::new(libc::RTM_NEWADDR, NLM_F_ACK | NLM_F_EXCL, &nothing);
+        request.put(kind, &[]);
+        match self.socket.execute(request) {
+            Err(error) if error.raw_os_error() == Some(libc::ERANGE) => Ok(true),
+            Err(error) if !matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENODEV)) => Err(error),
+            _ => Ok(false),
+        }
+    }
+
+    pub fn interfaces(&mut self) -> io::Result<Vec<Interface>> {
+        let mut interfaces = Vec::new();
+        let request = Request::new(libc::RTM_GETLINK, NLM_F_DUMP, &LinkHeader::default());
+        self.socket.query(request, |reply| interfaces.extend(decode::interface(reply.payload)))?;
+        Ok(interfaces)
+    }
+
+    /// Streams every address, each link's in the kernel's order.
+    pub fn addresses(&mut self, mut each: impl FnMut(Address)) -> io::Result<()> {
+        let request = Request::new(libc::RTM_GETADDR, NLM_F_DUMP, &AddressMessage::default());
+        self.socket.query(request, |reply| decode::address(reply.payload).into_iter().for_each(&mut each))
+    }
+
+    pub fn default_routes(&mut self) -> io::Result<Vec<DefaultRoute>> {
+        let mut routes = Vec::new();
+        for address_family in [AddressFamily::Inet, AddressFamily::Inet6] {
+            let (table, kind) = (libc::RT_TABLE_MAIN, RouteType::Unicast);
+            let filter = RouteHeader { address_family, table, kind, ..RouteHeader::default() };
+            let request = Request::new(libc::RTM_GETROUTE, NLM_F_DUMP, &filter);
+            match self.socket.query(request, |reply| routes.extend(decode::default_routes(reply.payload))) {
+                // The table does not exist before its first route.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EOPNOTSUPP)) => {}
+                other => other?,
+            }
+        }
+        Ok(routes)
+    }
+
+    pub fn apply(&mut self, change: Change) -> Outcome {
+        let removal = matches!(change, Change::Remove { .. });
+        match self.try_apply(change) {
+            Ok(()) => Outcome::Done,
+            Err(error) => match error.raw_os_error() {
+                Some(libc::EADDRNOTAVAIL | libc::ENODEV | libc::ENXIO) if removal => Outcome::Absent,
+                Some(libc::EACCES) if change.slot().address.is_ipv6() => {
+                    Outcome::Refused("IPv6 is turned off there (sysctl disable_ipv6)".into())
+                }
+                _ => Outcome::Refused(error.to_string()),
+            },
+        }
+    }
+
+    fn try_apply(&mut self, change: Change) -> io::Result<()> {
+        let slot = change.slot();
+        if slot.can_lead_subnet() {
+            self.promote_secondaries(slot.link)?;
+        }
+        match change {
+            Change::Add { lifetime, shape, .. } => self.put(slot, lifetime, shape, NLM_F_CREATE | NLM_F_EXCL),
+            Change::Refresh { lifetime, shape, .. } => self.put(slot, lifetime, shape, NLM_F_REPLACE),
+            Change::Remove { last_on_link, .. } => {
+                let routes = if last_on_link { self.routes_over(slot.link)? } else { Vec::new() };
+                self.socket.execute(Request::new(libc::RTM_DELADDR, NLM_F_ACK, &naming(slot)))?;
+                routes.iter().for_each(|route| self.restore_route(route));
+                Ok(())
+            }
+        }
+    }
+
+    fn put(&mut self, slot: Slot, lifetime: Option<u32>, shape: Shape, mode: u16) -> io::Result<()> {
+        let mut message = naming(slot);
+        if shape.host_scope {
+            message.header.scope = AddressScope::Host;
+        }
+        let mut flags = AddressFlags::empty();
+        flags.set(AddressFlags::Nodad, slot.address.is_ipv6());
+        flags.set(AddressFlags::Noprefixroute, !shape.prefix_route);
+        let mut lifetimes = CacheInfo::default();
+        lifetimes.ifa_preferred = 0;
+        lifetimes.ifa_valid = lifetime.unwrap_or(u32::MAX);
+        message.attributes.extend([
+            AddressAttribute::Flags(flags),
+            AddressAttribute::CacheInfo(lifetimes),
+            AddressAttribute::Protocol(MARK.into()),
+        ]);
+        self.socket.execute(Request::new(libc::RTM_NEWADDR, NLM_F_ACK | mode, &message))
+    }
+
+    /// Looks first, because setting it wakes every listener; and every time, because nothing tells of a reset.
+    fn promote_secondaries(&mut self, index: LinkIndex) -> io::Result<()> {
+        let link = LinkHeader { index, ..LinkHeader::default() };
+        let mut promotes = None;
+        let request = Request::new(libc::RTM_GETLINK, NLM_F_ACK, &link);
+        self.socket.query(request, |reply| promotes = decode::promotes_secondaries(reply.payload))?;
+        if promotes == Some(true) {
+            return Ok(());
+        }
+        let mut request = Request::new(libc::RTM_SETLINK, NLM_F_ACK, &link);
+        request.nest(libc::IFLA_AF_SPEC, |families| {
+            families.nest(libc::AF_INET as u16, |ipv4| {
+                ipv4.nest(IFLA_INET_CONF, |options| _ = options.put(PROMOTE_SECONDARIES, &1_u32.to_ne_bytes()));
+            });
+        });
+        self.socket.execute(request)
+    }
+
+    /// The IPv4 routes that someone has laid over a link; those that others may depend on come first.
+    fn routes_over(&mut self, link: LinkIndex) -> io::Result<Vec<Vec<u8>>> {
+        let filter = RouteHeader {
+            address_family: AddressFamily::Inet,
+            table: 0,
+            kind: RouteType::Unicast,
+            ..Default::default()
+        };
+        let mut request = Request::new(libc::RTM_GETROUTE, NLM_F_DUMP, &filter);
+        request.put(libc::RTA_OIF, &link.to_ne_bytes());
+        let mut routes = Vec::new();
+        self.socket.query(request, |reply| {
+            if reply.payload.len() > ROUTE_HEADER && reply.payload[5] != libc::RTPROT_KERNEL {
+                routes.push(reply.payload.to_vec());
+            }
+        })?;
+        routes.sort_by_key(|route| std::cmp::Reverse(route[6]));
+        Ok(routes)
+    }
+
+    fn restore_route(&mut self, route: &[u8]) {
+        // The other flags report a state, and the kernel refuses them in a request.
+        let mut route = route.to_vec();
+        route[8..ROUTE_HEADER].iter_mut().zip(RTNH_F_ONLINK.to_ne_bytes()).for_each(|(flag, keep)| *flag &= keep);
+        let mut request = Request::default();
+        request.message(libc::RTM_NEWROUTE, NLM_F_ACK | NLM_F_CREATE | NLM_F_APPEND, &route);
+        // One that survived, or whose source was the address itself, is refused, and rightly.
+        self.socket.execute(request).ok();
+    }
+}
+
+/// Names a slot exactly. Without both attributes, a delete would match another mask, or the link's first address.
+pub(super) fn naming(slot: Slot) -> AddressMessage {
+    let mut message = AddressMessage::default();
+    message.header.family = if slot.address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+    message.header.prefix_len = slot.prefix;
+    message.header.index = slot.link;
+    message.attributes = vec![AddressAttribute::Local(slot.address), AddressAttribute::Address(slot.address)];
+    message
+}

@@ -1,0 +1,211 @@
+//! Takes in what the kernel says: notifications, and the full comparison.
+
+use std::{collections::BTreeSet, time::Instant};
+
+use ipnetwork::IpNetwork;
+
+use super::{Held, Ledger, Report, Want};
+use crate::{
+    model::network::LinkIndex,
+    worker::{
+        facts::{Address, Event, Interface, Slot},
+        host::subnet,
+    },
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stale {
+    pub links: bool,
+    pub addresses: bool,
+    pub routes: bool,
+}
+
+impl Stale {
+    pub const EVERYTHING: Stale = Stale { links: true, addresses: true, routes: true };
+}
+
+/// What the latest dump showed of an address of ours.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sighting {
+    seen: bool,
+    secondary: bool,
+    ahead: bool,
+}
+
+/// A dump of addresses in progress. Dropping it, as after an interrupted dump, concludes nothing from absence.
+pub struct Comparison<'a> {
+    ledger: &'a mut Ledger,
+    now: Instant,
+    own: BTreeSet<Slot>,
+    own_subnets: BTreeSet<(LinkIndex, IpNetwork)>,
+    links_with_own: BTreeSet<LinkIndex>,
+    links_with_ours: BTreeSet<LinkIndex>,
+}
+
+impl Ledger {
+    pub fn observe(&mut self, event: Event, now: Instant) {
+        match event {
+            Event::Link(link) => {
+                let (index, carrier) = (link.index, link.carrier);
+                // The kernel drops IPv4 routes in silence when their link goes down or their source goes away.
+                let flipped = self.host.set_link(link).is_some_and(|before| before.carrier != carrier);
+                self.stale.routes |= flipped && self.host.is_routed_over(index);
+            }
+            Event::LinkGone(index) => self.link_gone(index),
+            Event::Address(address) if self.host.link(address.slot.link).is_none() => {}
+            Event::Address(address) if address.marked => self.saw_ours(address, now),
+            Event::Address(address) => {
+                if self.saw_foreign(address) {
+                    self.own_address_changed(address.slot);
+                }
+            }
+            Event::AddressGone(slot) if self.host.remove_address(slot) => self.own_address_changed(slot),
+            Event::AddressGone(_) if self.settings.dry_run => {}
+            Event::AddressGone(slot) => self.vanished(slot, now),
+            Event::DefaultRoutesChanged => self.stale.routes = true,
+        }
+    }
+
+    pub fn compare_links(&mut self, links: Vec<Interface>) {
+        let mut missing = self.host.link_indices();
+        for link in links {
+            missing.remove(&link.index);
+            self.host.set_link(link);
+        }
+        missing.into_iter().for_each(|index| self.link_gone(index));
+    }
+
+    pub fn compare_addresses(&mut self, now: Instant) -> Comparison<'_> {
+        self.held.values_mut().for_each(|held| held.sighting = Sighting::default());
+        Comparison {
+            ledger: self,
+            now,
+            own: BTreeSet::new(),
+            own_subnets: BTreeSet::new(),
+            links_with_own: BTreeSet::new(),
+            links_with_ours: BTreeSet::new(),
+        }
+    }
+
+    /// Someone else removed a copy of ours, or it expired.
+    pub(super) fn vanished(&mut self, slot: Slot, now: Instant) {
+        if self.drop_copy(slot) && self.fights.lost(slot.address, now) {
+            let (address, link) = (slot.address, self.host.link_name(slot.link));
+            self.reports.push_back(Report::Warning(format!(
+                "something keeps removing {address} from {link}, so it is put back more slowly; tell the node's \
+                 network manager to leave foreign addresses alone (systemd-networkd: KeepConfiguration=static)"
+            )));
+        }
+    }
+
+    /// Returns whether the address was lost with this copy.
+    fn drop_copy(&mut self, slot: Slot) -> bool {
+        if self.held.remove(&slot).is_none() {
+            return false;
+        }
+        let Some(want) = self.wanted.get(&slot.address) else { return false };
+        let lost = !want.create && (want.slot(slot.address) == slot || self.copies(slot.address).next().is_none());
+        if lost {
+            self.lose(slot.address);
+        }
+        lost
+    }
+
+    fn link_gone(&mut self, index: LinkIndex) {
+        self.stale.routes |= self.host.is_routed_over(index);
+        self.host.remove_link(index);
+        let gone: Vec<Slot> = self.held.keys().filter(|slot| slot.link == index).copied().collect();
+        gone.into_iter().for_each(|slot| _ = self.drop_copy(slot));
+    }
+
+    fn saw_ours(&mut self, address: Address, now: Instant) {
+        let slot = address.slot;
+        // A dry run holds its addresses in its mind only; those in the kernel may be a real agent's.
+        if self.started && self.settings.dry_run {
+            return;
+        }
+        let sighting = Sighting { seen: true, secondary: address.secondary, ahead: false };
+        let at_most = self.tick_after(now, address.lifetime);
+        let at_least = self.tick_after(now, address.lifetime.map(|seconds| seconds.saturating_sub(1)));
+        if let Some(held) = self.held.get_mut(&slot) {
+            held.sighting = sighting;
+            // News can be old, so it never extends an expiry.
+            if held.expires() == address.lifetime.is_some() && held.until <= at_most {
+                return;
+            }
+        }
+        self.held.insert(slot, Held { sighting, ..Held::until(at_least) });
+        self.host.remove_address(slot);
+        if self.started {
+            self.reconsider(slot.address);
+        } else {
+            let expires = address.lifetime.is_some();
+            let found = Want { link: slot.link, prefix: slot.prefix, expires, create: false, answer: false };
+            self.wanted.entry(slot.address).or_insert(found);
+        }
+    }
+
+    /// Returns whether this is news.
+    fn saw_foreign(&mut self, address: Address) -> bool {
+        // A replace by someone else has wiped our mark.
+        self.drop_copy(address.slot);
+        self.host.set_address(address)
+    }
+
+    fn own_address_changed(&mut self, slot: Slot) {
+        if slot.address.is_ipv4() {
+            self.stale.routes |= self.host.is_routed_over(slot.link);
+            // Only a dump shows whether ours are now ahead of the node's.
+            self.stale.addresses |= self.holds_ipv4_on(slot.link, None);
+        }
+    }
+}
+
+impl Comparison<'_> {
+    pub fn see(&mut self, address: Address) {
+        let slot = address.slot;
+        let Some(loopback) = self.ledger.host.link(slot.link).map(|link| link.loopback) else { return };
+        if address.marked {
+            self.ledger.saw_ours(address, self.now);
+            if slot.address.is_ipv4() {
+                self.links_with_ours.insert(slot.link);
+            }
+            return;
+        }
+        self.ledger.saw_foreign(address);
+        self.own.insert(slot);
+        if slot.address.is_ipv4() && address.global && !loopback && self.own_subnets.insert((slot.link, subnet(slot))) {
+            let first = self.links_with_own.insert(slot.link);
+            if self.links_with_ours.contains(&slot.link) {
+                self.note_those_ahead_of(slot, first);
+            }
+        }
+    }
+
+    pub fn finish(self) {
+        let ledger = self.ledger;
+        ledger.host.keep_addresses(&self.own);
+        if std::mem::replace(&mut ledger.started, true) && ledger.settings.dry_run {
+            return;
+        }
+        let mut remarkable = Vec::new();
+        for (slot, held) in &mut ledger.held {
+            held.misplaced = held.sighting.ahead;
+            if held.misplaced || !held.sighting.seen {
+                remarkable.push((*slot, held.sighting.seen));
+            }
+        }
+        for (slot, seen) in remarkable {
+            if seen { ledger.reconsider(slot.address) } else { ledger.vanished(slot, self.now) }
+        }
+    }
+
+    /// The kernel takes a link's first address as the source, or the first whose subnet holds the next hop.
+    fn note_those_ahead_of(&mut self, own: Slot, first_on_link: bool) {
+        let ours = self.ledger.held.iter_mut().take_while(|(slot, _)| slot.address.is_ipv4());
+        for (slot, Held { sighting, .. }) in ours.filter(|(slot, held)| slot.link == own.link && held.sighting.seen) {
+            let shadows = slot.cidr().contains(own.address) && (slot.prefix == own.prefix || !sighting.secondary);
+            sighting.ahead |= first_on_link || shadows;
+        }
+    }
+}

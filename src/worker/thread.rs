@@ -1,0 +1,224 @@
+//! The worker's loop: take orders, make changes, report, sleep.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use tokio::sync::{mpsc, oneshot};
+use tracing::warn;
+
+use super::{
+    Found, Notice, Order, Settings, check_kernel,
+    ledger::{Report, Stale},
+    mirror::{DUMP_PAUSE, Mirror},
+};
+use crate::{
+    model::{Name, network::Network, text::printable},
+    netlink::Doorbell,
+};
+
+/// Orders are taken this many at a time, so that a backlog stays in the outbox, where it merges.
+const BATCH: usize = 128;
+/// Changes are made for this long before their notices go out and new orders are looked at.
+const SLICE: Duration = Duration::from_millis(1);
+const RENEWAL_PAUSE: Duration = Duration::from_millis(3);
+const LOAD_INTERVAL: Duration = Duration::from_secs(1);
+const NAMES_SHOWN: usize = 24;
+
+type Outlet = mpsc::Sender<anyhow::Result<Notice>>;
+
+struct Thread {
+    news: Doorbell,
+    mirror: Mirror,
+    inbox: mpsc::Receiver<Order>,
+    outlet: Outlet,
+    network: Network,
+    resync: Option<Duration>,
+    next_resync: Option<Instant>,
+    next_renewal: Instant,
+    load: (usize, u64),
+    next_load: Instant,
+}
+
+pub fn run(
+    settings: Settings,
+    ready: oneshot::Sender<anyhow::Result<(Network, Vec<Found>)>>,
+    inbox: mpsc::Receiver<Order>,
+    outlet: Outlet,
+) {
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => return drop(ready.send(Err(error).context("cannot start the netlink worker's runtime"))),
+    };
+    runtime.block_on(async {
+        let mut thread = match Thread::start(&settings, inbox, outlet) {
+            Ok(thread) => thread,
+            Err(error) => return drop(ready.send(Err(error))),
+        };
+        _ = ready.send(Ok((thread.network.clone(), thread.mirror.ledger.found())));
+        if let Err(error) = thread.work().await {
+            _ = thread.outlet.send(Err(error)).await;
+        }
+    });
+}
+
+impl Thread {
+    fn start(settings: &Settings, inbox: mpsc::Receiver<Order>, outlet: Outlet) -> anyhow::Result<Thread> {
+        if !settings.dry_run {
+            check_kernel()?;
+        }
+        let mirror = Mirror::open(settings)?;
+        let network = mirror.ledger.host.network();
+        check_interfaces(&settings.interfaces, &network)?;
+        let now = Instant::now();
+        Ok(Thread {
+            news: mirror.doorbell()?,
+            mirror,
+            inbox,
+            outlet,
+            network,
+            resync: settings.resync,
+            next_resync: settings.resync.and_then(|interval| now.checked_add(interval)),
+            next_renewal: now,
+            load: (0, 0),
+            next_load: now,
+        })
+    }
+
+    /// Returns when the handle is dropped.
+    async fn work(&mut self) -> anyhow::Result<()> {
+        loop {
+            self.take_orders();
+            self.make_changes()?;
+            if self.next_resync.is_some_and(|due| due <= Instant::now()) {
+                self.mirror.ledger.stale = Stale::EVERYTHING;
+                self.next_resync = self.resync.and_then(|interval| Instant::now().checked_add(interval));
+            }
+            let current = self.mirror.refresh()?;
+            self.report().await;
+            if self.outlet.is_closed() {
+                return Ok(());
+            }
+            self.sleep(self.next_due(current)).await?;
+        }
+    }
+
+    fn take_orders(&mut self) {
+        if self.mirror.ledger.queue.untried() < BATCH / 2 {
+            for _ in 0..BATCH {
+                let Ok(order) = self.inbox.try_recv() else { break };
+                self.obey(order);
+            }
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        let ledger = &mut self.mirror.ledger;
+        match order {
+            Order::Bind(binding) => ledger.bind(&binding),
+            Order::Adjust(binding) => _ = ledger.adjust(&binding),
+            Order::Unbind(address) => ledger.unbind(address),
+            Order::Renew => ledger.renew(Instant::now()),
+        }
+    }
+
+    fn make_changes(&mut self) -> anyhow::Result<()> {
+        let start = Instant::now();
+        while (start.elapsed() < SLICE || self.mirror.ledger.is_mid_move()) && self.mirror.step()? {}
+        // Renewals join the back of the queue a few at a time: they neither delay real work nor starve.
+        if self.mirror.ledger.is_renewing() && self.next_renewal <= start {
+            let start = Instant::now();
+            while self.mirror.ledger.queue_renewal() && self.mirror.step()? {
+                if start.elapsed() >= SLICE || !self.inbox.is_empty() {
+                    break;
+                }
+            }
+            while self.mirror.ledger.is_mid_move() && self.mirror.step()? {}
+            self.next_renewal = Instant::now() + RENEWAL_PAUSE;
+        }
+        Ok(())
+    }
+
+    async fn report(&mut self) {
+        if self.mirror.ledger.host.take_changed() {
+            let network = self.mirror.ledger.host.network();
+            if network != self.network {
+                self.network = network.clone();
+                self.tell(Notice::Network(network)).await;
+            }
+        }
+        // A loss waits until the links have been read, which may explain it.
+        while !self.mirror.ledger.stale.links
+            && let Some(report) = self.mirror.ledger.reports.pop_front()
+        {
+            match report {
+                Report::Notice(notice) => self.tell(notice).await,
+                Report::Released(_) => {}
+                Report::Warning(text) => warn!("{}", printable(&text)),
+            }
+        }
+        self.mirror.ledger.reports.shrink_to(2 * BATCH);
+        let load @ (queued, retries) = self.current_load();
+        if load != self.load && self.next_load <= Instant::now() {
+            (self.load, self.next_load) = (load, Instant::now() + LOAD_INTERVAL);
+            self.tell(Notice::Load { queued, retries }).await;
+        }
+    }
+
+    async fn tell(&self, notice: Notice) {
+        _ = self.outlet.send(Ok(notice)).await;
+    }
+
+    fn current_load(&self) -> (usize, u64) {
+        let queue = &self.mirror.ledger.queue;
+        (queue.depth() + self.inbox.len(), queue.retries())
+    }
+
+    fn next_due(&self, current: bool) -> Option<Instant> {
+        let (now, ledger) = (Instant::now(), &self.mirror.ledger);
+        if self.mirror.is_blind() {
+            return Some(now + DUMP_PAUSE);
+        }
+        let reasons = [
+            (!current).then_some(now + DUMP_PAUSE),
+            ledger.next_due(now),
+            ledger.is_renewing().then_some(self.next_renewal),
+            (self.current_load() != self.load).then_some(self.next_load),
+            self.next_resync,
+        ];
+        reasons.into_iter().flatten().min()
+    }
+
+    async fn sleep(&mut self, due: Option<Instant>) -> anyhow::Result<()> {
+        // A timer would round the wait up to a millisecond.
+        if due.is_some_and(|due| due <= Instant::now()) {
+            return Ok(());
+        }
+        let alarm = async {
+            match due {
+                Some(due) => tokio::time::sleep_until(due.into()).await,
+                None => std::future::pending().await,
+            }
+        };
+        let order = tokio::select! {
+            order = self.inbox.recv() => order,
+            news = self.news.rung() => news.map(|()| None)?,
+            () = alarm => None,
+        };
+        order.into_iter().for_each(|order| self.obey(order));
+        Ok(())
+    }
+}
+
+fn check_interfaces(named: &[Name], network: &Network) -> anyhow::Result<()> {
+    let Some(missing) = named.iter().find(|name| network.links.iter().all(|link| link.name != **name)) else {
+        return Ok(());
+    };
+    let mut found: Vec<_> = network.links.iter().take(NAMES_SHOWN).map(|link| link.name.to_string()).collect();
+    if network.links.len() > NAMES_SHOWN {
+        found.push(format!("and {} more", network.links.len() - NAMES_SHOWN));
+    }
+    bail!(
+        "no interface {missing:?} on this node (found: {}); set --iface, or leave it out to follow the default route",
+        printable(&found.join(", "))
+    )
+}
