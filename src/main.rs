@@ -8,12 +8,11 @@ mod commands;
 mod leader;
 mod leases;
 mod model;
+mod netlink;
 mod observe;
 mod placement;
-mod serve;
-mod netlink;
-mod placement;
 mod queue;
+mod serve;
 mod watch;
 mod worker;
 
