@@ -5,6 +5,7 @@ mod claims;
 mod cli;
 mod cluster;
 mod commands;
+mod guard;
 mod leader;
 mod leases;
 mod model;

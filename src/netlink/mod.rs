@@ -88,10 +88,12 @@ impl Socket {
         let sequence = self.sequence;
         self.socket.send(request.numbered(sequence), 0)?;
         let mut interrupted = false;
-        let mut verdict = None;
+        let (mut verdict, mut overrun) = (None, None);
         loop {
             match self.receive() {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                // What did arrive is still read, or it would crowd out the next answer.
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => overrun = Some(error),
                 other => other?,
             }
             for reply in message::split(&self.datagram).filter(|reply| reply.sequence == sequence) {
@@ -109,7 +111,7 @@ impl Socket {
                 break;
             }
         }
-        verdict.unwrap_or_else(|| Err(io::Error::other("the kernel did not answer")))?;
+        overrun.map(Err).or(verdict).unwrap_or_else(|| Err(io::Error::other("the kernel did not answer")))?;
         if interrupted { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
     }
 

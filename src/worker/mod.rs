@@ -12,7 +12,7 @@ mod ledger;
 mod mirror;
 mod outbox;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod thread;
 
 use std::{net::IpAddr, time::Duration};
@@ -159,6 +159,9 @@ pub async fn cleanup(dry_run: bool) -> anyhow::Result<Vec<(IpNetwork, Name)>> {
     let failures = mirror.remove_all()?;
     if let Some(first) = failures.first() {
         bail!("{} of {} addresses are still there: {first}", failures.len(), marked.len());
+    }
+    if !dry_run {
+        crate::guard::remove()?;
     }
     Ok(marked)
 }

@@ -7,11 +7,12 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::warn;
 
 use super::{
-    Found, Notice, Order, Settings, check_kernel,
-    ledger::{Report, Stale},
+    Found, Notice, OpenPorts, Order, Settings, check_kernel,
+    ledger::{Ledger, Report, Stale},
     mirror::{DUMP_PAUSE, Mirror},
 };
 use crate::{
+    guard::{self, Guard},
     model::{Name, network::Network, text::printable},
     netlink::Doorbell,
 };
@@ -29,6 +30,7 @@ type Outlet = mpsc::Sender<anyhow::Result<Notice>>;
 struct Thread {
     news: Doorbell,
     mirror: Mirror,
+    guard: Option<Guard>,
     inbox: mpsc::Receiver<Order>,
     outlet: Outlet,
     network: Network,
@@ -72,6 +74,7 @@ impl Thread {
         let now = Instant::now();
         Ok(Thread {
             news: mirror.doorbell()?,
+            guard: start_guard(settings, &mirror.ledger),
             mirror,
             inbox,
             outlet,
@@ -88,6 +91,7 @@ impl Thread {
     async fn work(&mut self) -> anyhow::Result<()> {
         loop {
             self.take_orders();
+            self.commit_guard();
             self.make_changes()?;
             if self.next_resync.is_some_and(|due| due <= Instant::now()) {
                 self.mirror.ledger.stale = Stale::EVERYTHING;
@@ -95,6 +99,7 @@ impl Thread {
             }
             let current = self.mirror.refresh()?;
             self.report().await;
+            self.commit_guard();
             if self.outlet.is_closed() {
                 return Ok(());
             }
@@ -113,12 +118,25 @@ impl Thread {
 
     fn obey(&mut self, order: Order) {
         let ledger = &mut self.mirror.ledger;
-        match order {
-            Order::Bind(binding) => ledger.bind(&binding),
-            Order::Adjust(binding) => _ = ledger.adjust(&binding),
-            Order::Unbind(address) => ledger.unbind(address),
-            Order::Renew => ledger.renew(Instant::now()),
+        let binding = match order {
+            Order::Bind(binding) => {
+                ledger.bind(&binding);
+                binding
+            }
+            Order::Adjust(binding) if ledger.adjust(&binding) => binding,
+            Order::Adjust(_) => return,
+            Order::Unbind(address) => return ledger.unbind(address),
+            Order::Renew => return ledger.renew(Instant::now()),
+        };
+        match (&mut self.guard, binding.open_ports) {
+            (Some(guard), OpenPorts::Only(ports)) => guard.set(binding.address, Some(&ports)),
+            (Some(guard), OpenPorts::All) => guard.set(binding.address, None),
+            _ => {}
         }
+    }
+
+    fn commit_guard(&mut self) {
+        self.guard.iter_mut().for_each(Guard::commit);
     }
 
     fn make_changes(&mut self) -> anyhow::Result<()> {
@@ -140,6 +158,10 @@ impl Thread {
 
     async fn report(&mut self) {
         if self.mirror.ledger.host.take_changed() {
+            if let Some(guard) = &mut self.guard {
+                guard.exempt(self.mirror.ledger.host.addresses().collect());
+                guard.commit();
+            }
             let network = self.mirror.ledger.host.network();
             if network != self.network {
                 self.network = network.clone();
@@ -152,7 +174,8 @@ impl Thread {
         {
             match report {
                 Report::Notice(notice) => self.tell(notice).await,
-                Report::Released(_) => {}
+                Report::Released(address) if self.mirror.ledger.wants(address) => {}
+                Report::Released(address) => self.guard.iter_mut().for_each(|guard| guard.set(address, None)),
                 Report::Warning(text) => warn!("{}", printable(&text)),
             }
         }
@@ -183,6 +206,7 @@ impl Thread {
             ledger.next_due(now),
             ledger.is_renewing().then_some(self.next_renewal),
             (self.current_load() != self.load).then_some(self.next_load),
+            self.guard.as_ref().and_then(Guard::next_due),
             self.next_resync,
         ];
         reasons.into_iter().flatten().min()
@@ -199,14 +223,32 @@ impl Thread {
                 None => std::future::pending().await,
             }
         };
+        let rules_changed = async {
+            match &self.guard {
+                Some(guard) => guard.disturbed().await,
+                None => std::future::pending().await,
+            }
+        };
         let order = tokio::select! {
             order = self.inbox.recv() => order,
             news = self.news.rung() => news.map(|()| None)?,
+            news = rules_changed => news.map(|()| None)?,
             () = alarm => None,
         };
         order.into_iter().for_each(|order| self.obey(order));
         Ok(())
     }
+}
+
+fn start_guard(settings: &Settings, ledger: &Ledger) -> Option<Guard> {
+    if settings.dry_run {
+        return None;
+    }
+    if settings.port_guard {
+        return Guard::start(|address| ledger.wants(address), ledger.host.addresses().collect());
+    }
+    guard::remove().unwrap_or_else(|error| warn!("the port guard is off, but may still filter: {error:#}"));
+    None
 }
 
 fn check_interfaces(named: &[Name], network: &Network) -> anyhow::Result<()> {

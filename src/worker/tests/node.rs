@@ -84,6 +84,14 @@ impl Worker {
         }
     }
 
+    /// Like dropping the handle, but waits for the thread's last act.
+    pub async fn stop(self) {
+        let Worker { orders, notices, .. } = self;
+        drop(notices);
+        _ = orders.send(Order::Unbind(ip("0.0.0.0"))).await;
+        orders.closed().await;
+    }
+
     pub async fn bind(&mut self, binding: Binding) {
         let address = binding.address;
         self.order(Order::Bind(binding));

@@ -33,6 +33,7 @@ fn addresses_come_and_go_without_changing_the_nodes_routes_or_source() {
 
             places.iter().for_each(|(_, address)| worker.order(Order::Unbind(ip(address))));
             eventually("all is as before", || node.marked().is_empty() && view(&mut node) == before).await;
+            worker.stop().await;
         }
     });
 }
@@ -42,7 +43,7 @@ fn a_restart_adopts_and_a_new_mask_or_link_makes_before_it_breaks() {
     sandboxed(async {
         let mut node = Node::new();
         let other = node.add_link("eth1");
-        start(settings(32, 128)).await.bind(binding(node.eth, "192.0.2.7")).await;
+        node.add_marked(node.eth, "192.0.2.7/32");
         let mut listener = listen().unwrap();
         let mut history = || {
             let mut history = Vec::new();
@@ -60,7 +61,7 @@ fn a_restart_adopts_and_a_new_mask_or_link_makes_before_it_breaks() {
         worker.order(Order::Renew);
         worker.bind(binding(node.eth, "192.0.2.7")).await;
         assert_eq!(history(), "");
-        drop(worker);
+        worker.stop().await;
 
         let mut worker = start(settings(24, 64)).await;
         worker.bind(binding(node.eth, "192.0.2.7")).await;
@@ -88,7 +89,7 @@ fn a_foreign_address_is_refused_and_left_alone_but_kube_proxys_copy_is_no_obstac
         node.delete(LO, "192.0.2.7/32");
         assert_eq!(worker.verdict().await, Notice::Bound(ip("192.0.2.7")));
 
-        drop(worker);
+        worker.stop().await;
         assert_eq!(cleanup(true).await.unwrap().len(), 2);
         assert_eq!(cleanup(false).await.unwrap()[0], ("192.0.2.7/32".parse().unwrap(), "eth0".into()));
         assert_eq!(inspect(&[]).await.unwrap().1, []);
@@ -164,6 +165,7 @@ fn the_nodes_address_is_first_again_after_dhcp_has_added_it_anew() {
             assert_eq!((node.source_for("203.0.113.1"), node.routes()), (Some(ip("192.0.2.2")), before.clone()));
             // Nothing was reported lost in between.
             worker.bind(binding(node.eth, "192.0.2.7")).await;
+            worker.stop().await;
         }
     });
 }
@@ -178,18 +180,18 @@ fn renewal_keeps_an_address_and_expiry_takes_it_alone() {
         for binding in [ipv4, ipv6, binding(node.eth, "192.0.2.8")] {
             worker.bind(binding).await;
         }
-        drop(worker);
+        worker.stop().await;
 
         let mut worker = start(Settings { lifetime: Duration::from_secs(900), ..settings(24, 64) }).await;
         worker.order(Order::Renew);
         let renewed = |node: &mut Node, address| node.find(address).unwrap().lifetime > Some(800);
         eventually("both are renewed", || renewed(&mut node, "192.0.2.7") && renewed(&mut node, "2001:db8::7")).await;
         assert_eq!(node.find("192.0.2.8").unwrap().lifetime, None);
-        drop(worker);
+        worker.stop().await;
 
         let mut worker = start(Settings { lifetime: Duration::from_secs(2), ..settings(24, 64) }).await;
         worker.bind(Binding { expires: true, ..binding(node.eth, "198.51.100.7") }).await;
-        drop(worker);
+        worker.stop().await;
         node.add(node.eth, "198.51.100.2/24");
         eventually("it expires", || node.find("198.51.100.7").is_none()).await;
         assert!(node.find("198.51.100.2").is_some());
