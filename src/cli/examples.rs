@@ -26,6 +26,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("--resync", "1m30s"),
     ("--selector", "tier=edge"),
     ("--skip-services", "^test-"),
+    ("--timeout", "5m"),
 ];
 
 pub fn with_example(mut error: clap::Error) -> clap::Error {

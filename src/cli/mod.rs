@@ -1,6 +1,7 @@
 //! The command line. Every flag here is a promise to users: add few, and change none.
 
 mod agent;
+mod commands;
 mod examples;
 pub mod logging;
 mod observe;
@@ -16,6 +17,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::api::Access;
 pub use agent::AgentFlags;
+pub use commands::{DoctorFlags, DrainFlags, ExplainFlags, OutputFlag, RebalanceFlags, StatusFlags, Subject};
 use logging::LogFlags;
 use observe::ListenFlag;
 pub use observe::ObserveFlags;
@@ -38,6 +40,18 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// List every address, with its Services, holder and state
+    Status(StatusFlags),
+    /// Say who holds an address or a Service's addresses, why no other node does, and what to fix
+    Explain(ExplainFlags),
+    /// Check this node and its cluster, changing nothing; exits with 1 on a failure
+    Doctor(DoctorFlags),
+    /// Move a node's addresses to other nodes, and keep new ones off it
+    Drain(DrainFlags),
+    /// Let a drained node hold addresses again
+    Undrain(DrainFlags),
+    /// Even addresses out among the nodes, with the fewest moves
+    Rebalance(RebalanceFlags),
     /// Remove all that extip put on this node, and nothing else; needs no API server
     Cleanup(CleanupFlags),
     /// Print the completion script for a shell
@@ -94,6 +108,11 @@ impl Cli {
 impl ClusterFlags {
     pub fn access(&self) -> Access {
         Access { kubeconfig: self.kubeconfig.clone(), server: self.api_server.clone() }
+    }
+
+    /// False if `namespace` is only the default.
+    pub fn names_namespace(&self) -> bool {
+        self.namespace.is_some() || variable("POD_NAMESPACE").is_some()
     }
 
     pub fn namespace(&self) -> String {

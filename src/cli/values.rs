@@ -24,6 +24,10 @@ pub fn lifetime(text: &str) -> Result<Duration, String> {
     duration_between(text, Duration::from_secs(5), 30 * DAY)
 }
 
+pub fn timeout(text: &str) -> Result<Duration, String> {
+    duration_between(text, Duration::from_secs(1), 30 * DAY)
+}
+
 pub fn switch(text: &str) -> Result<bool, String> {
     crate::model::text::parse_switch(text).ok_or_else(|| "it must be on, off, true or false".to_owned())
 }

@@ -1,15 +1,28 @@
 //! What a person runs, as against the agent. Each command has its own module.
 
+mod doctor;
+mod drain;
+mod explain;
 mod manual;
+mod moves;
 mod output;
+mod rebalance;
+mod status;
+mod view;
 
 use std::process::ExitCode;
 
 use crate::cli::{Cli, Command};
 pub use output::tell;
 
-pub fn run(command: &Command, _cli: &Cli) -> anyhow::Result<ExitCode> {
+pub fn run(command: &Command, cli: &Cli) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Status(flags) => block_on(status::run(cli, flags)),
+        Command::Explain(flags) => block_on(explain::run(cli, flags)),
+        Command::Doctor(flags) => block_on(doctor::run(cli, flags)),
+        Command::Drain(flags) => block_on(drain::drain(cli, flags)),
+        Command::Undrain(flags) => block_on(drain::undrain(cli, flags)),
+        Command::Rebalance(flags) => block_on(rebalance::run(cli, flags)),
         Command::Cleanup(_) => anyhow::bail!("this build cannot clean up"),
         Command::Completions { shell } => manual::completions(*shell),
         Command::Man => manual::man_page(),

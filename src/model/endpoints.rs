@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use serde::Serialize;
+
 use super::{Name, service::ServiceKey};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,10 +22,21 @@ pub struct Endpoint {
 }
 
 /// Ordered from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Health {
     Ready,
     /// Shutting down but still serving: a last resort.
     Terminating,
     NotReady,
+}
+
+impl Health {
+    /// The API defines an unset `ready` or `serving` as true.
+    pub fn of(ready: Option<bool>, serving: Option<bool>, terminating: Option<bool>) -> Health {
+        match (ready, serving, terminating) {
+            (None | Some(true), ..) => Health::Ready,
+            (_, None | Some(true), Some(true)) => Health::Terminating,
+            _ => Health::NotReady,
+        }
+    }
 }

@@ -9,7 +9,7 @@ use crate::model::{
     report::Profile,
     rules::{Locality, Rules},
     selector::Labels,
-    state::State,
+    state::{Cause, State},
 };
 
 /// A node that runs an agent.
@@ -50,6 +50,24 @@ pub enum Willingness {
     Takes,
     Keeps,
     HandsOver,
+}
+
+impl Merit {
+    /// Why a holder of this merit hands over to a node of `theirs`. `requested` is by `extip rebalance`.
+    ///
+    /// A move resets connections, so a node that is merely ranked higher is no reason.
+    pub fn reason_to_move(self, theirs: Merit, requested: bool) -> Option<Cause> {
+        let takes = theirs.willingness == Willingness::Takes;
+        if theirs.endpoint != self.endpoint {
+            (theirs.endpoint < self.endpoint).then_some(Cause::Endpoints)
+        } else if self.willingness == Willingness::HandsOver && theirs.willingness != Willingness::HandsOver {
+            Some(Cause::Drained)
+        } else if takes && theirs.preference < self.preference {
+            Some(Cause::Preferred)
+        } else {
+            (requested && takes && theirs.preference == self.preference).then_some(Cause::Rebalanced)
+        }
+    }
 }
 
 impl<'a> Judge<'a> {

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use crate::{
     api::{Api, ApiError},
-    cluster::{Cluster, Kind, Object, Update},
+    cluster::{Kind, Object, Update},
     leases,
 };
 pub use filter::Filter;
@@ -75,10 +75,10 @@ impl Source {
     }
 }
 
-/// Lists one kind into `cluster`, once, for commands that do not keep watching.
-pub async fn load(api: &Api, mut source: Source, cluster: &mut Cluster) -> Result<(), ApiError> {
-    let store = |update: Update| {
-        cluster.apply(update);
+/// Lists one kind once, for commands that do not keep watching.
+pub async fn load(api: &Api, mut source: Source, mut store: impl FnMut(Update)) -> Result<(), ApiError> {
+    let store = |update| {
+        store(update);
         std::future::ready(())
     };
     follow::list(api, &mut source, &mut follow::Skipped::default(), store).await.map(drop)

@@ -61,12 +61,7 @@ pub fn decode(json: &str, names: &mut Names) -> Result<Object, String> {
 }
 
 fn endpoint(raw: &RawEndpoint, names: &mut Names) -> Option<Endpoint> {
-    // The API defines an unset `ready` or `serving` as true.
-    let health = match raw.conditions {
-        Conditions { ready: None | Some(true), .. } => Health::Ready,
-        Conditions { serving: None | Some(true), terminating: Some(true), .. } => Health::Terminating,
-        _ => Health::NotReady,
-    };
+    let health = Health::of(raw.conditions.ready, raw.conditions.serving, raw.conditions.terminating);
     let address = parse_address(raw.addresses.first()?).ok()?;
     Some(Endpoint { address, node: raw.node_name.as_deref().map(|node| names.share(node)), health })
 }

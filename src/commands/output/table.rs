@@ -47,6 +47,10 @@ impl Table {
         self.rows.push(row);
     }
 
+    pub fn rows(&self) -> usize {
+        self.rows.len()
+    }
+
     /// The rows added since the last call. Columns keep their widths, so later rows line up with these.
     pub fn render(&mut self, indent: usize, colour: bool) -> String {
         let mut text = String::new();

@@ -1,0 +1,137 @@
+//! The flags of the commands that operate a running cluster.
+
+use std::{fmt, net::IpAddr, time::Duration};
+
+use clap::{Args, ValueEnum};
+
+use super::values;
+use crate::model::{Name, address::parse_address};
+
+#[derive(Debug, Args)]
+pub struct StatusFlags {
+    /// Keep running, and print each change
+    #[arg(short, long)]
+    pub watch: bool,
+    #[command(flatten)]
+    pub output: OutputFlag,
+}
+
+#[derive(Debug, Args)]
+pub struct ExplainFlags {
+    /// An external, cluster or endpoint address, or namespace/service
+    #[arg(value_name = "ADDRESS|SERVICE", value_parser = subject)]
+    pub subject: Subject,
+    #[command(flatten)]
+    pub output: OutputFlag,
+}
+
+#[derive(Debug, Args)]
+pub struct DoctorFlags {
+    /// Interfaces to check [default: those that this node's agent serves on]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::interface)]
+    pub iface: Vec<Name>,
+    /// This node's name [default: as the agent finds it]
+    #[arg(long, value_name = "NAME", value_parser = values::node_name)]
+    pub node_name: Option<Name>,
+    #[command(flatten)]
+    pub output: OutputFlag,
+}
+
+#[derive(Debug, Args)]
+pub struct DrainFlags {
+    /// The node's name
+    #[arg(value_parser = node)]
+    pub node: Name,
+    #[command(flatten)]
+    pub wait: TimeoutFlag,
+    #[command(flatten)]
+    pub output: OutputFlag,
+}
+
+#[derive(Debug, Args)]
+pub struct RebalanceFlags {
+    /// Print the moves, and make none
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub wait: TimeoutFlag,
+    #[command(flatten)]
+    pub output: OutputFlag,
+}
+
+#[derive(Debug, Args)]
+pub struct TimeoutFlag {
+    /// How long to wait for the addresses to move
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = values::timeout)]
+    pub timeout: Duration,
+}
+
+#[derive(Debug, Args)]
+pub struct OutputFlag {
+    /// The form of the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    output: Format,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// What `extip explain` is asked about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Address(IpAddr),
+    Service { namespace: Option<String>, name: String },
+}
+
+impl OutputFlag {
+    pub fn is_json(&self) -> bool {
+        self.output == Format::Json
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Subject::Address(address) => address.fmt(out),
+            Subject::Service { namespace: Some(namespace), name } => write!(out, "{namespace}/{name}"),
+            Subject::Service { namespace: None, name } => name.fmt(out),
+        }
+    }
+}
+
+fn subject(text: &str) -> Result<Subject, String> {
+    if let Ok(address) = parse_address(text) {
+        return Ok(Subject::Address(address));
+    }
+    let (namespace, name) = text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
+    match (namespace.map(values::namespace).transpose(), values::namespace(name)) {
+        (Ok(namespace), Ok(name)) => Ok(Subject::Service { namespace, name }),
+        _ => Err("give an address such as 198.51.100.7, or a Service such as shop/web".to_owned()),
+    }
+}
+
+/// Also takes `node/n1`, as `kubectl get -o name` prints it.
+fn node(text: &str) -> Result<Name, String> {
+    values::node_name(text.strip_prefix("node/").unwrap_or(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subject_is_an_address_or_a_service() {
+        for (typed, read) in
+            [("198.051.100.7", "198.51.100.7"), ("2001:DB8::7", "2001:db8::7"), ("shop/web", "shop/web")]
+        {
+            assert_eq!(subject(typed).unwrap().to_string(), read);
+        }
+        assert_eq!(subject("web"), Ok(Subject::Service { namespace: None, name: "web".into() }));
+        for typed in ["", "198.51.100.256", "198.51.100.7/32", "a/b/c", "shop/"] {
+            assert!(subject(typed).unwrap_err().contains("shop/web"), "{typed}");
+        }
+    }
+}

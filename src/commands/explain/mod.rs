@@ -1,0 +1,56 @@
+//! `extip explain`: all that is known of one address or Service, and what to do if it is not served.
+
+mod address;
+mod domain;
+mod service;
+mod subject;
+mod text;
+
+use std::process::ExitCode;
+
+use futures::future::try_join_all;
+use serde::Serialize;
+
+use super::{
+    output,
+    view::{ALL_KINDS, Session},
+};
+use crate::cli::{Cli, ExplainFlags};
+use address::AddressStory;
+use service::ServiceStory;
+
+const USUAL_DOMAIN: &str = "cluster.local";
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Explanation {
+    /// How the subject leads to the rest, if it is not itself among them.
+    #[serde(skip)]
+    preface: Option<String>,
+    /// Unset if it could not be read, and the usual one was assumed.
+    cluster_domain: Option<String>,
+    addresses: Vec<AddressStory>,
+    services: Vec<ServiceStory>,
+}
+
+pub async fn run(cli: &Cli, flags: &ExplainFlags) -> anyhow::Result<ExitCode> {
+    let session = Session::open(cli).await?;
+    let (view, cluster_domain) = tokio::join!(session.view(&ALL_KINDS), domain::find(&session));
+    let view = view?;
+    let scope = subject::resolve(&session, &view, &flags.subject).await?;
+    let domain = cluster_domain.as_deref().unwrap_or(USUAL_DOMAIN);
+    let mut services = Vec::new();
+    // Hundreds of Services may share an address, and each request needs a connection.
+    for batch in scope.services.chunks(8) {
+        let stories = batch.iter().map(|service| ServiceStory::fetch(&session, &view, service, domain));
+        services.extend(try_join_all(stories).await?);
+    }
+    let addresses = scope.addresses.iter().map(|address| AddressStory::of(&view, *address)).collect();
+    let explanation = Explanation { preface: scope.preface, cluster_domain, addresses, services };
+    if flags.output.is_json() {
+        output::print_json(&explanation)?;
+    } else {
+        output::print(&text::render(&explanation, output::wants_colour()))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
