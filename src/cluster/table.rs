@@ -1,6 +1,6 @@
 //! A map that finds, at the end of a list, the rows that the list no longer has.
 
-use std::{borrow::Borrow, collections::BTreeMap};
+use std::{borrow::Borrow, collections::BTreeMap, ops::Bound};
 
 #[derive(Debug)]
 pub struct Table<K, V> {
@@ -33,6 +33,11 @@ impl<K: Ord + Clone, V: PartialEq> Table<K, V> {
 
     pub fn values(&self) -> impl ExactSizeIterator<Item = &V> + Clone {
         self.rows.values().map(|row| &row.value)
+    }
+
+    /// The first row whose key is greater, for going through the table a little at a time.
+    pub fn after(&self, key: &K) -> Option<(&K, &V)> {
+        self.rows.range((Bound::Excluded(key), Bound::Unbounded)).next().map(|(key, row)| (key, &row.value))
     }
 
     /// Sets a row, or with `None` removes it.

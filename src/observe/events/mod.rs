@@ -103,3 +103,20 @@ impl Event {
         Event { unless_told: true, ..self }
     }
 }
+
+#[cfg(test)]
+impl Events {
+    /// A handle whose Events go to the test instead.
+    pub fn collected() -> (Events, mpsc::Receiver<Event>) {
+        let (channel, sent) = mpsc::channel(outbox::CAPACITY);
+        (Events { channel: Some(channel), ..Events::default() }, sent)
+    }
+}
+
+#[cfg(test)]
+impl Event {
+    /// The object to create, and whether one of the same name makes it needless.
+    pub fn into_parts(self) -> (serde_json::Value, bool) {
+        (sender::object("", &self), self.unless_told)
+    }
+}

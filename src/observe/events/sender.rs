@@ -100,7 +100,7 @@ async fn create(api: &Api, node: &str, event: &Event) -> Result<(), ApiError> {
     api.create::<IgnoredAny>(&collection, &object(node, event)).await.map(drop)
 }
 
-fn object(node: &str, event: &Event) -> Value {
+pub fn object(node: &str, event: &Event) -> Value {
     let (namespace, name) = (event.service.namespace(), event.service.name());
     let at = humantime::format_rfc3339_seconds(event.at).to_string();
     json!({

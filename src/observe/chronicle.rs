@@ -1,0 +1,159 @@
+//! Which Events are owed. Every agent keeps count, so that a new leader can say what the last one did not.
+
+use std::net::IpAddr;
+
+use super::{
+    View,
+    agenda::{Agenda, Tick, earliest},
+    events::{Event, Events, PER_SECOND},
+    holdings::{Holders, Holdings, Transition},
+    wording,
+};
+use crate::{
+    claims::claimed_by,
+    model::service::{Service, ServiceKey},
+};
+
+const MOST_BINDS: usize = 4_096;
+const MOST_OTHERS: usize = 16_384;
+/// How soon to look again when the sender is busy.
+const PAUSE: Tick = 250;
+/// At a start, changes of the last so many seconds may have had no leader to tell them.
+const RECENT_SECONDS: u32 = 60;
+
+/// Each item is due from the time at which it was noted.
+#[derive(Default)]
+pub struct Chronicle {
+    /// Kept apart so that a move never waits behind thousands of them.
+    binds: Agenda<IpAddr, ()>,
+    /// With the nodes that a move came from.
+    others: Agenda<Topic, Option<Holders>>,
+    not_before: Tick,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Topic {
+    Holder(IpAddr),
+    Trouble(IpAddr),
+    /// A Service has come to share an address of which all has been said already.
+    Joined(IpAddr, ServiceKey),
+    Faults(ServiceKey),
+}
+
+impl Chronicle {
+    /// What was told before is told again, and the API server drops it by its name.
+    pub fn start(&mut self, view: &View, holdings: &Holdings, now: Tick, clock: u32) {
+        for (address, standing) in holdings.iter() {
+            if view.taken_after(address, standing, clock.saturating_sub(RECENT_SECONDS)) {
+                self.note_bind(address, now);
+            }
+            if standing.trouble != 0 {
+                self.note(Topic::Trouble(address), now, None);
+            }
+        }
+        for service in view.cluster.services.values().filter(|service| !faults(service).is_empty()) {
+            self.note(Topic::Faults(service.key.clone()), now, None);
+        }
+    }
+
+    pub fn service_changed(
+        &mut self,
+        view: &View,
+        holdings: &Holdings,
+        old: Option<&Service>,
+        new: &Service,
+        now: Tick,
+    ) {
+        let old = old.filter(|old| old.uid == new.uid);
+        if faults(new) != old.map_or(&[][..], faults) {
+            self.note(Topic::Faults(new.key.clone()), now, None);
+        }
+        for address in claimed_by(new, view.cluster).filter(|address| holdings.get(*address).is_some()) {
+            let had_it = old.is_some_and(|old| claimed_by(old, view.cluster).any(|claimed| claimed == address));
+            if !had_it && !self.binds.contains(&address) {
+                self.note(Topic::Joined(address, new.key.clone()), now, None);
+            }
+        }
+    }
+
+    pub fn transition(&mut self, Transition { address, from, to }: &Transition, now: Tick) {
+        if from.holders != to.holders {
+            self.binds.remove(address);
+            self.others.remove(&Topic::Holder(*address));
+            match (&from.holders, &to.holders) {
+                (None, Some(_)) => self.note_bind(*address, now),
+                (Some(_), Some(_)) => self.note(Topic::Holder(*address), now, from.holders.clone()),
+                (_, None) => {}
+            }
+        }
+        if to.trouble != 0 && to.trouble != from.trouble {
+            self.note(Topic::Trouble(*address), now, None);
+        }
+    }
+
+    /// Another agent has led for `span`: forgets as much, of what was noted by `until`, as it can have sent.
+    pub fn told_by_another(&mut self, until: Tick, span: Tick) {
+        for _ in 0..(span * PER_SECOND as u64).div_ceil(1_000) {
+            self.pop(until);
+        }
+    }
+
+    pub fn due(&self) -> Option<Tick> {
+        earliest([self.others.due(), self.binds.due()]).map(|due| due.max(self.not_before))
+    }
+
+    /// Sends what there is room for. What was noted by `inherited` may have been told by an earlier leader.
+    pub fn tell(&mut self, view: &View, holdings: &Holdings, events: &Events, inherited: Tick, now: Tick) {
+        for _ in 0..PER_SECOND {
+            if !events.has_room() {
+                self.not_before = now + PAUSE;
+                return;
+            }
+            let Some((topic, noted, from)) = self.pop(now) else { return };
+            for event in word(view, holdings, &topic, from.as_ref()) {
+                events.send(if noted <= inherited { event.unless_told() } else { event });
+            }
+        }
+    }
+
+    fn note_bind(&mut self, address: IpAddr, now: Tick) {
+        if self.binds.len() < MOST_BINDS {
+            self.binds.set(address, now, ());
+        }
+    }
+
+    fn note(&mut self, topic: Topic, now: Tick, from: Option<Holders>) {
+        self.others.set(topic, now, from);
+        if self.others.len() > MOST_OTHERS {
+            self.others.pop(now);
+        }
+    }
+
+    fn pop(&mut self, until: Tick) -> Option<(Topic, Tick, Option<Holders>)> {
+        let bind = |(address, noted, ())| (Topic::Holder(address), noted, None);
+        self.others.pop(until).or_else(|| self.binds.pop(until).map(bind))
+    }
+}
+
+/// Events are worded when they are sent, so they tell how things stand by then.
+fn word(view: &View, holdings: &Holdings, topic: &Topic, from: Option<&Holders>) -> Vec<Event> {
+    let holder = |service: &Service, address| wording::holder(view, service, address, holdings.get(address)?, from);
+    let trouble = |service: &Service, address| wording::trouble(view, service, address, holdings.get(address)?);
+    let services = |address| view.claims.services(view.cluster, address);
+    match topic {
+        Topic::Holder(address) => services(*address).filter_map(|service| holder(service, *address)).collect(),
+        Topic::Trouble(address) => services(*address).filter_map(|service| trouble(service, *address)).collect(),
+        Topic::Joined(address, key) => {
+            let joined = services(*address).filter(|service| service.key == *key);
+            joined.flat_map(|service| [holder(service, *address), trouble(service, *address)]).flatten().collect()
+        }
+        Topic::Faults(key) => {
+            let service = view.cluster.service(key).filter(|service| !faults(service).is_empty());
+            service.map(wording::faults).into_iter().collect()
+        }
+    }
+}
+
+fn faults(service: &Service) -> &[String] {
+    if service.skipped.is_none() { service.faults() } else { &[] }
+}

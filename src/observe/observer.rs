@@ -1,0 +1,263 @@
+//! Turns changes in the store into Events, annotations and webhooks. Only the leader's observer speaks.
+
+use std::{
+    collections::BTreeSet,
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use http::Uri;
+
+use super::{
+    View,
+    agenda::{Tick, earliest},
+    annotations::Annotations,
+    chronicle::Chronicle,
+    courier::{Done, Job},
+    events::Events,
+    holdings::{Holdings, Transition},
+    metrics::Deliveries,
+    webhooks::{Scope, Webhooks},
+};
+use crate::{
+    claims::claimed_by,
+    cluster::{Change, Cluster, Kind},
+    model::{
+        Name,
+        service::{Service, ServiceKey},
+        state::Cause,
+    },
+};
+
+/// Keeps a turn short, so that the agent's next probe is not late.
+const ADDRESSES_PER_TURN: usize = 128;
+/// A leader that renews its Lease this long after a change has dealt with that change.
+const TOLD_WITHIN: Tick = 4_000;
+/// A leader that has not seen its Lease renewed for this long may have been replaced, and its news be stale.
+const TRUSTED_FOR: Tick = 6_000;
+
+pub struct Observer {
+    node: Name,
+    epoch: Instant,
+    events: Events,
+    holdings: Holdings,
+    chronicle: Chronicle,
+    annotations: Option<Annotations>,
+    webhooks: Option<Webhooks>,
+    started: bool,
+    /// Nothing is due until a list has ended.
+    paused: bool,
+    leading_since: Option<Tick>,
+    speaks: bool,
+    /// The holder of the leader's Lease, and when the Lease last changed.
+    leader: (Name, Tick),
+    agents_down: BTreeSet<Name>,
+}
+
+/// What one turn asks of the agent.
+#[derive(Debug, Default)]
+pub struct Turn {
+    pub jobs: Vec<Job>,
+    /// This node has taken an address from the leader's, which it found dead.
+    pub lost_leader: Option<Name>,
+}
+
+impl Observer {
+    pub fn new(node: Name, events: Events, annotate: bool, urls: &[Uri], scope: Scope, now: Instant) -> Self {
+        Observer {
+            node,
+            epoch: now,
+            events,
+            holdings: Holdings::default(),
+            chronicle: Chronicle::default(),
+            annotations: annotate.then(Annotations::default),
+            webhooks: (!urls.is_empty()).then(|| Webhooks::new(urls, scope)),
+            started: false,
+            paused: true,
+            leading_since: None,
+            speaks: false,
+            leader: Default::default(),
+            agents_down: BTreeSet::new(),
+        }
+    }
+
+    pub fn needs_endpoints(&self) -> bool {
+        self.annotations.is_some() || self.webhooks.is_some()
+    }
+
+    /// Call it after the claims have followed the change.
+    pub fn changed(&mut self, view: &View, change: &Change, now: Instant) {
+        let now = self.tick(now);
+        match change {
+            Change::Leader => self.leader_changed(view, now),
+            _ if !self.started => {}
+            Change::Service { key, old } => self.service_changed(view, key, old.as_ref(), now),
+            Change::Endpoints(key) => {
+                if view.cluster.service(key).is_some_and(|service| service.skipped.is_none()) {
+                    self.check_annotations(key, now);
+                }
+                if let Some(webhooks) = &mut self.webhooks {
+                    webhooks.endpoints_changed(view, &self.holdings, key, now);
+                }
+            }
+            Change::Report { node, old } => {
+                let new = view.cluster.reports.get(node).map(|published| published.report.clone());
+                let (old, new) = (old.clone().unwrap_or_default(), new.unwrap_or_default());
+                old.differences(&new).for_each(|address| self.holdings.touch(address, now));
+                if old.profile.cut_off != new.profile.cut_off {
+                    new.entries().for_each(|entry| self.holdings.touch(entry.address, now));
+                }
+            }
+            // Our own heartbeat is a slow clock that stops in an outage, which is all that this needs.
+            Change::Heartbeat(node) if *node == self.node || self.agents_down.contains(node) => {
+                self.count_agents(view, now)
+            }
+            Change::WebhookProgress => {
+                self.webhooks.iter_mut().for_each(|webhooks| webhooks.follow(view, &self.holdings))
+            }
+            _ => {}
+        }
+    }
+
+    /// For an address whose claims have changed with a pool rather than with a Service.
+    pub fn touch(&mut self, address: IpAddr, now: Instant) {
+        if self.started {
+            self.holdings.touch(address, self.tick(now));
+        }
+    }
+
+    pub fn done(&mut self, done: Done, now: Instant) {
+        let now = self.tick(now);
+        match (done, &mut self.annotations, &mut self.webhooks) {
+            (Done::Annotated(service, outcome), Some(annotations), _) => annotations.written(service, outcome, now),
+            (Done::Posted { receiver, subject, fingerprint, outcome }, _, Some(webhooks)) => {
+                webhooks.posted(receiver, subject, fingerprint, outcome, now);
+            }
+            (Done::Stored(succeeded), _, Some(webhooks)) => webhooks.stored(succeeded, now),
+            _ => {}
+        }
+    }
+
+    /// When `poll` next has something to do, unless something changes first.
+    pub fn due(&self) -> Option<Instant> {
+        let (annotations, webhooks) = (self.annotations.as_ref(), self.webhooks.as_ref());
+        let speech = [self.chronicle.due(), annotations.and_then(Annotations::due), webhooks.and_then(Webhooks::due)];
+        let due = earliest([self.holdings.due(), earliest(speech).filter(|_| self.speaks)]);
+        due.filter(|_| !self.paused).map(|due| self.epoch + Duration::from_millis(due))
+    }
+
+    /// Call it on every turn of the agent. `clock` is in seconds since 1970.
+    pub fn poll(&mut self, view: &View, leads: bool, now: Instant, clock: u32) -> Turn {
+        let (now, mut turn) = (self.tick(now), Turn::default());
+        self.paused = !self.is_whole(view.cluster);
+        if self.paused {
+            return turn;
+        }
+        if !std::mem::replace(&mut self.started, true) {
+            self.holdings.start(view);
+            self.chronicle.start(view, &self.holdings, now, clock);
+            self.webhooks.iter_mut().for_each(|webhooks| webhooks.start(view, &self.holdings, now));
+        }
+        if leads != self.leading_since.is_some() {
+            self.leading_since = leads.then_some(now);
+            self.annotations.iter_mut().for_each(Annotations::check_all);
+            self.webhooks.iter_mut().for_each(|webhooks| webhooks.set_leading(leads, view, &self.holdings, now));
+        }
+        for _ in 0..ADDRESSES_PER_TURN {
+            if self.holdings.due().is_none_or(|due| due > now) {
+                break;
+            }
+            if let Some(transition) = self.holdings.step(view, now) {
+                turn.lost_leader = turn.lost_leader.or_else(|| self.lost_leader(view, &transition));
+                self.transition(view, &transition, now);
+            }
+        }
+        self.speaks = leads && now < self.leader.1 + TRUSTED_FOR;
+        if let Some(since) = self.leading_since.filter(|_| self.speaks) {
+            self.chronicle.tell(view, &self.holdings, &self.events, since, now);
+            turn.jobs
+                .extend(self.webhooks.iter_mut().flat_map(|webhooks| webhooks.poll(view, &self.holdings, now, clock)));
+            let patch = self.annotations.as_mut().and_then(|annotations| annotations.poll(view, &self.holdings, now));
+            turn.jobs.extend(patch.map(Job::Annotate));
+        }
+        turn
+    }
+
+    pub fn deliveries(&self) -> Deliveries {
+        self.webhooks.as_ref().map(Webhooks::deliveries).unwrap_or_default()
+    }
+
+    fn tick(&self, now: Instant) -> Tick {
+        now.duration_since(self.epoch).as_millis() as Tick
+    }
+
+    /// Half a list would show changes that never happened.
+    fn is_whole(&self, cluster: &Cluster) -> bool {
+        [Kind::Services, Kind::Leases].into_iter().all(|kind| cluster.has_listed(kind) && !cluster.is_listing(kind))
+            && cluster.is_settled(Kind::AddressPools)
+            && (!self.needs_endpoints() || cluster.is_settled(Kind::EndpointSlices))
+    }
+
+    fn service_changed(&mut self, view: &View, key: &ServiceKey, old: Option<&Arc<Service>>, now: Tick) {
+        let (before, new) = (old.map(Arc::as_ref), view.cluster.service(key));
+        for address in before.into_iter().chain(new).flat_map(|service| claimed_by(service, view.cluster)) {
+            self.holdings.touch(address, now);
+        }
+        if let Some(new) = new {
+            self.chronicle.service_changed(view, &self.holdings, before, new, now);
+            if new.skipped.is_none() || before.is_some_and(|old| old.skipped.is_none()) {
+                self.check_annotations(&new.key, now);
+            }
+        }
+        if let Some(webhooks) = &mut self.webhooks {
+            webhooks.service_changed(view, &self.holdings, key, old, now);
+        }
+    }
+
+    fn transition(&mut self, view: &View, transition: &Transition, now: Tick) {
+        self.chronicle.transition(transition, now);
+        view.claims.claimants(transition.address).for_each(|key| self.check_annotations(key, now));
+        if let Some(webhooks) = &mut self.webhooks {
+            webhooks.transition(view, transition, now);
+        }
+    }
+
+    fn check_annotations(&mut self, service: &ServiceKey, now: Tick) {
+        if let Some(annotations) = self.annotations.as_mut().filter(|_| self.leading_since.is_some()) {
+            annotations.check(service, now);
+        }
+    }
+
+    /// A renewal by another agent shows that it was there to tell what happened some time before.
+    fn leader_changed(&mut self, view: &View, now: Tick) {
+        let lease = view.cluster.leader().cloned().unwrap_or_default();
+        let (last_holder, last_change) = std::mem::replace(&mut self.leader, (lease.holder.clone(), now));
+        let renewed_by_another =
+            lease.holder == last_holder && lease.node() != &*self.node && self.leading_since.is_none();
+        let Some(until) = now.checked_sub(TOLD_WITHIN).filter(|_| renewed_by_another) else { return };
+        self.chronicle.told_by_another(until, (now - last_change).min(TOLD_WITHIN));
+        if let Some(webhooks) = &mut self.webhooks {
+            webhooks.follow(view, &self.holdings);
+            webhooks.told_by_another(until);
+        }
+    }
+
+    /// A report counts for less once its agent is down, and nothing in the store changes when that happens.
+    fn count_agents(&mut self, view: &View, now: Tick) {
+        let down = view.cluster.reports.iter().map(|(node, _)| node).filter(|node| !(view.agent_runs)(node));
+        let down: BTreeSet<Name> = down.cloned().collect();
+        for published in down.symmetric_difference(&self.agents_down).filter_map(|node| view.cluster.reports.get(node))
+        {
+            published.report.entries().for_each(|entry| self.holdings.touch(entry.address, now));
+        }
+        self.agents_down = down;
+    }
+
+    fn lost_leader(&self, view: &View, Transition { address, from, to }: &Transition) -> Option<Name> {
+        let leader = view.cluster.leader()?.node();
+        let last_holder = from.holders.as_ref()?.first().filter(|node| ***node == *leader && **node != self.node)?;
+        let taken = view.holding(&self.node, *address).filter(|_| from.holders != to.holders)?;
+        (taken.status.cause == Some(Cause::NodeLost)).then(|| last_holder.clone())
+    }
+}

@@ -1,0 +1,362 @@
+//! Observers of several agents, on a fake clock, fed the same changes.
+
+use std::{
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::{
+    Done, Observer, View,
+    courier::Job,
+    events::{Event, Events},
+    webhooks::{Outcome, Scope},
+};
+use crate::{
+    claims::Claims,
+    cluster::{Change, Cluster, Kind, Object, Published, Update},
+    model::{
+        Name,
+        endpoints::{Endpoint, Health, Slice},
+        leader::LeaderLease,
+        manifest::Digests,
+        report::{Entry, Profile, ReportBuilder, Status},
+        service::{Port, Protocol, Service, ServiceKey},
+        state::{Cause, State},
+    },
+};
+
+const ADDRESS: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(198, 51, 100, 7));
+const STEP: Duration = Duration::from_millis(10);
+
+struct World {
+    cluster: Cluster,
+    claims: Claims,
+    scope: Scope,
+    observers: Vec<(&'static str, Observer)>,
+    leader: &'static str,
+    epoch: Instant,
+    steps: u32,
+    version: u64,
+    receiver_is_up: bool,
+    sender: Events,
+    sent: mpsc::Receiver<Event>,
+    events: Vec<Value>,
+    notices: Vec<Value>,
+    suspected: Vec<Name>,
+}
+
+impl World {
+    fn new(scope: Scope) -> World {
+        let (sender, sent) = Events::collected();
+        let (cluster, claims, observers, events, notices, suspected) = Default::default();
+        let (epoch, receiver_is_up) = (Instant::now(), true);
+        let mut world = World {
+            cluster,
+            claims,
+            scope,
+            observers,
+            leader: "",
+            epoch,
+            steps: 0,
+            version: 0,
+            receiver_is_up,
+            sender,
+            sent,
+            events,
+            notices,
+            suspected,
+        };
+        for kind in [Kind::Services, Kind::Leases, Kind::AddressPools, Kind::EndpointSlices] {
+            world.cluster.apply(Update::Listed(kind));
+        }
+        ["n1", "n2", "n3"].into_iter().for_each(|node| world.start(node));
+        world.elect("n1");
+        world.pass(1);
+        world
+    }
+
+    /// Serves `ADDRESS` from n1, and forgets what was said of that.
+    fn serving() -> World {
+        let mut world = World::new(Scope::Addresses);
+        world.service("web", &[ADDRESS], &[80]);
+        world.hold("n1", 1, Cause::New);
+        world.pass(1);
+        assert_eq!(world.told(), (vec!["Bound".to_owned()], vec!["address.bound n1".to_owned()]));
+        world
+    }
+
+    fn now(&self) -> Instant {
+        self.epoch + STEP * self.steps
+    }
+
+    fn clock(&self) -> u32 {
+        1_000 + self.steps / 100
+    }
+
+    fn stop(&mut self, node: &str) {
+        self.observers.retain(|(name, _)| *name != node);
+    }
+
+    fn start(&mut self, node: &'static str) {
+        self.stop(node);
+        let urls = ["http://receiver.test/".parse().unwrap()];
+        self.observers
+            .push((node, Observer::new(node.into(), self.sender.clone(), false, &urls, self.scope, self.now())));
+    }
+
+    fn elect(&mut self, node: &'static str) {
+        (self.leader, self.version) = (node, self.version + 1);
+        let lease = LeaderLease { version: self.version, holder: format!("{node}_0").into(), ledger: "".into() };
+        self.write(Object::Leader((), Some(lease)));
+    }
+
+    fn write(&mut self, object: Object) {
+        let now = self.now();
+        for change in self.cluster.apply(Update::Object(object)) {
+            if let Change::Service { key, old } = &change {
+                self.claims.update(&self.cluster, key, old.as_deref());
+            }
+            let view = View { cluster: &self.cluster, claims: &self.claims, agent_runs: &|_| true };
+            self.observers.iter_mut().for_each(|(_, observer)| observer.changed(&view, &change, now));
+        }
+    }
+
+    fn service(&mut self, name: &str, addresses: &[IpAddr], ports: &[u16]) {
+        self.version += 1;
+        let port = |port: &u16| Port {
+            name: "".into(),
+            protocol: Protocol::Tcp,
+            port: *port,
+            node_port: None,
+            target: Some(*port),
+            target_name: None,
+        };
+        let service = Service {
+            key: ServiceKey::new("shop", name),
+            uid: name.into(),
+            external_ips: addresses.into(),
+            ports: ports.iter().map(port).collect(),
+            digests: Digests { version: self.version, ..Digests::default() },
+            ..Service::default()
+        };
+        self.write(Object::Service(service.key.clone(), Some(Arc::new(service))));
+    }
+
+    fn delete(&mut self, name: &str) {
+        self.write(Object::Service(ServiceKey::new("shop", name), None));
+    }
+
+    fn endpoints(&mut self, hosts: &[u8]) {
+        let endpoint = |host: &u8| Endpoint { address: [10, 0, 0, *host].into(), node: None, health: Health::Ready };
+        let (service, endpoints) = (ServiceKey::new("shop", "web"), hosts.iter().map(endpoint).collect());
+        self.write(Object::Slice(1, Some(Slice { service, ports: [].into(), endpoints })));
+    }
+
+    fn report(&mut self, node: &str, term: u32, status: Option<Status>) {
+        let mut report = ReportBuilder::default();
+        status.iter().for_each(|status| report.add(Entry { address: ADDRESS, status, term, since: self.clock() }));
+        let published = Published { report: Arc::new(report.finish(Profile::default())), moves: Vec::new() };
+        self.write(Object::Report(node.into(), Some(published)));
+    }
+
+    fn hold(&mut self, node: &str, term: u32, cause: Cause) {
+        self.report(node, term, Some(Status { cause: Some(cause), ..Status::of(State::Held) }));
+    }
+
+    fn pass(&mut self, seconds: u32) {
+        for _ in 0..seconds * 100 {
+            self.steps += 1;
+            if self.steps.is_multiple_of(300) && self.observers.iter().any(|(node, _)| *node == self.leader) {
+                self.elect(self.leader);
+            }
+            (0..self.observers.len()).for_each(|index| self.turn(index));
+        }
+    }
+
+    fn turn(&mut self, index: usize) {
+        let (now, clock) = (self.now(), self.clock());
+        let view = View { cluster: &self.cluster, claims: &self.claims, agent_runs: &|_| true };
+        let (node, observer) = &mut self.observers[index];
+        let turn = observer.poll(&view, *node == self.leader, now, clock);
+        assert!(observer.due().is_none_or(|due| due > now), "{node} would spin");
+        self.suspected.extend(turn.lost_leader);
+        for job in turn.jobs {
+            let done = self.run(job);
+            self.observers[index].1.done(done, now);
+        }
+        while let Ok(event) = self.sent.try_recv() {
+            let (object, unless_told) = event.into_parts();
+            if !(unless_told && self.events.iter().any(|told| told["metadata"] == object["metadata"])) {
+                self.events.push(object);
+            }
+        }
+    }
+
+    fn run(&mut self, job: Job) -> Done {
+        match job {
+            Job::Annotate(patch) => Done::Annotated(patch.service, Ok(())),
+            Job::Post { receiver, draft, .. } => {
+                self.notices.extend(self.receiver_is_up.then_some(draft.body));
+                let outcome = if self.receiver_is_up { Outcome::Delivered } else { Outcome::Failed("down".into()) };
+                Done::Posted { receiver, subject: draft.subject, fingerprint: draft.fingerprint, outcome }
+            }
+            Job::Store(all) => {
+                self.write(Object::WebhookProgress(Some(json!(all).to_string().into())));
+                Done::Stored(true)
+            }
+        }
+    }
+
+    /// The reasons of the Events, and the gist of the notices, since the last call.
+    fn told(&mut self) -> (Vec<String>, Vec<String>) {
+        let reasons = self.events.iter_mut().filter_map(|event| event["reason"].take().as_str().map(str::to_owned));
+        let gist = |notice: Value| {
+            ["event", "previousNode", "node"]
+                .iter()
+                .filter_map(|field| notice[field].as_str())
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        (reasons.collect(), self.notices.drain(..).map(gist).collect())
+    }
+
+    #[track_caller]
+    fn tells(&mut self, events: &[&str], notices: &[&str]) {
+        self.pass(70);
+        let told = self.told();
+        assert_eq!(told.0, events);
+        assert_eq!(told.1, notices);
+    }
+}
+
+#[test]
+fn a_move_is_one_move_even_if_the_reports_leave_a_gap() {
+    for in_between in [None, Some(Status::of(State::NoLocalEndpoint))] {
+        let mut world = World::serving();
+        world.report("n1", 1, in_between);
+        world.pass(2);
+        world.hold("n2", 2, Cause::Endpoints);
+        world.tells(&["Moved"], &["address.moved n1 n2"]);
+    }
+}
+
+#[test]
+fn a_dead_nodes_report_does_not_take_an_address_back() {
+    let mut world = World::serving();
+    world.hold("n2", 2, Cause::NodeLost);
+    world.tells(&["Moved"], &["address.moved n1 n2"]);
+    world.report("n2", 2, None);
+    world.pass(1);
+    world.hold("n3", 3, Cause::Drained);
+    world.tells(&["Moved"], &["address.moved n2 n3"]);
+}
+
+#[test]
+fn the_next_leader_tells_the_move_that_the_last_ones_death_caused() {
+    let mut world = World::serving();
+    world.stop("n1");
+    world.hold("n2", 2, Cause::NodeLost);
+    world.pass(10);
+    assert_eq!(world.suspected, ["n1".into()]);
+    world.elect("n3");
+    world.tells(&["Moved"], &["address.moved n1 n2"]);
+}
+
+#[test]
+fn restarts_and_new_leaders_repeat_nothing() {
+    let mut world = World::serving();
+    for node in ["n2", "n1", "n3"] {
+        world.elect(node);
+        world.pass(1);
+        world.start(node);
+        world.elect(node);
+        world.pass(1);
+    }
+    world.tells(&[], &[]);
+}
+
+#[test]
+fn a_leader_that_restarts_tells_the_move_that_it_missed() {
+    let mut world = World::serving();
+    world.stop("n1");
+    world.pass(2);
+    world.hold("n2", 2, Cause::Drained);
+    world.start("n1");
+    world.tells(&["Bound"], &["address.bound n2"]);
+}
+
+#[test]
+fn what_a_dead_receiver_is_owed_outlives_the_leader() {
+    let mut world = World::serving();
+    world.receiver_is_up = false;
+    world.hold("n2", 2, Cause::Drained);
+    world.pass(20);
+    world.hold("n3", 3, Cause::Drained);
+    world.pass(20);
+    world.stop("n1");
+    world.elect("n2");
+    world.receiver_is_up = true;
+    world.tells(&["Moved", "Moved"], &["address.moved n1 n3"]);
+}
+
+#[test]
+fn a_lasting_refusal_and_a_conflict_are_each_told_once() {
+    let mut world = World::serving();
+    world.report("n1", 1, Some(Status { detail: Some("52:54:00:12:34:56".into()), ..Status::of(State::Held) }));
+    world.tells(&["Conflict"], &[]);
+    for events in [&["InUse"][..], &[]] {
+        world.report("n1", 1, Some(Status::of(State::InUse)));
+        world.pass(5);
+        assert_eq!(world.told().0, events);
+        world.report("n1", 1, None);
+        world.pass(5);
+    }
+}
+
+#[test]
+fn ports_come_and_go_with_the_services_that_share_an_address() {
+    let mut world = World::serving();
+    let ports = |added: &[u16], removed: &[u16]| {
+        let list = |ports: &[u16]| ports.iter().map(|port| json!({"protocol": "TCP", "port": port})).collect::<Value>();
+        json!({"added": list(added), "removed": list(removed)})
+    };
+    world.service("dns", &[ADDRESS], &[53]);
+    world.pass(1);
+    world.service("web", &[ADDRESS], &[443]);
+    world.pass(1);
+    world.delete("dns");
+    world.delete("web");
+    world.pass(1);
+    let changes: Vec<_> = world.notices.iter().map(|notice| notice["ports"].clone()).collect();
+    assert_eq!(changes, [ports(&[53], &[]), ports(&[443], &[80]), ports(&[], &[53, 443])]);
+    world.tells(&["Bound"], &["address.changed n1 n1", "address.changed n1 n1", "address.released n1"]);
+}
+
+#[test]
+fn endpoints_in_another_order_are_no_change() {
+    let mut world = World::serving();
+    world.endpoints(&[1, 2]);
+    world.tells(&[], &["address.changed n1 n1"]);
+    world.endpoints(&[2, 1]);
+    world.tells(&[], &[]);
+}
+
+#[test]
+fn services_made_while_no_agent_ran_are_told_and_the_older_ones_are_not() {
+    let mut world = World::new(Scope::Services);
+    for number in 0..100 {
+        world.service(&format!("old-{number}"), &[], &[80]);
+        world.pass(1);
+    }
+    world.tells(&[], &["service.added"; 100]);
+    world.observers.clear();
+    world.service("new", &[], &[80]);
+    world.start("n1");
+    world.tells(&[], &["service.added"]);
+    world.delete("new");
+    world.tells(&[], &["service.removed"]);
+}

@@ -1,0 +1,112 @@
+//! One `--notify-url`: what it is owed, how far it has been told, and how it is doing.
+
+use http::Uri;
+use tracing::{debug, info, warn};
+
+use super::{
+    Scope,
+    body::{Draft, draft},
+    post::{Outcome, public_part},
+    progress::Progress,
+    queue::Queue,
+    subject::Subject,
+};
+use crate::{
+    model::hash::hash_text,
+    observe::{
+        View,
+        agenda::Tick,
+        holdings::{Holdings, SETTLE},
+    },
+};
+
+const LOOKS_PER_TURN: usize = 32;
+const BETWEEN_WARNINGS: Tick = 60_000;
+
+pub struct Receiver {
+    pub url: Uri,
+    /// Names it in the stored progress.
+    pub key: String,
+    pub queue: Queue,
+    pub progress: Progress,
+    pub delivered: u64,
+    pub failed: u64,
+    /// A failure was logged, and no success since.
+    failing: bool,
+    quiet_until: Tick,
+    dropped_when_warned: u64,
+}
+
+impl Receiver {
+    pub fn new(url: Uri, scope: Scope) -> Self {
+        let key = format!("{:08x}", hash_text(&format!("{url} {}", scope == Scope::Services)) as u32);
+        let (queue, progress) = Default::default();
+        Receiver {
+            url,
+            key,
+            queue,
+            progress,
+            delivered: 0,
+            failed: 0,
+            failing: false,
+            quiet_until: 0,
+            dropped_when_warned: 0,
+        }
+    }
+
+    /// Takes over what another leader has stored, and forgets what that one has delivered.
+    pub fn follow(&mut self, progress: Progress, view: &View, holdings: &Holdings) {
+        for (subject, fingerprint) in progress.recent() {
+            if self.queue.is_owed(&subject) && subject.fingerprint(view, holdings) == fingerprint {
+                self.queue.forget(&subject);
+            }
+        }
+        self.progress = progress;
+    }
+
+    /// Each draft must be answered by `finished`.
+    pub fn poll(&mut self, view: &View, holdings: &Holdings, now: Tick) -> Vec<Draft> {
+        let mut drafts = Vec::new();
+        for _ in 0..LOOKS_PER_TURN {
+            let Some((subject, notice)) = self.queue.pop(now) else { break };
+            if subject.exists(view, holdings) && subject.services(view).is_empty() {
+                // Its last Service has gone, and its release is about to be noted.
+                self.queue.wait(subject, now + SETTLE, notice);
+            } else if let Some(draft) = draft(view, holdings, &subject, &notice) {
+                self.queue.launch(subject, notice);
+                drafts.push(draft);
+            }
+        }
+        drafts
+    }
+
+    pub fn finished(&mut self, subject: Subject, fingerprint: u64, outcome: Outcome, now: Tick) {
+        let name = public_part(&self.url);
+        match outcome {
+            Outcome::Delivered => {
+                debug!("told {name} of {subject}");
+                if std::mem::take(&mut self.failing) {
+                    info!("{name} takes notices again");
+                }
+                self.delivered += 1;
+                self.progress.delivered(&subject, fingerprint);
+                self.queue.delivered(subject);
+            }
+            Outcome::Overtaken => self.queue.failed(subject, now),
+            Outcome::Failed(cause) => {
+                self.failed += 1;
+                if !self.failing && now >= self.quiet_until {
+                    (self.failing, self.quiet_until) = (true, now + BETWEEN_WARNINGS);
+                    warn!("cannot tell {name} of {subject}: {cause}; retrying");
+                } else {
+                    debug!("cannot tell {name} of {subject}: {cause}");
+                }
+                self.queue.failed(subject, now);
+            }
+        }
+        if self.queue.dropped > self.dropped_when_warned && now >= self.quiet_until {
+            warn!("gave up {} notices for {name}", self.queue.dropped - self.dropped_when_warned);
+            (self.dropped_when_warned, self.quiet_until) = (self.queue.dropped, now + BETWEEN_WARNINGS);
+        }
+    }
+}

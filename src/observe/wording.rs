@@ -1,0 +1,78 @@
+//! What the Events about addresses say.
+
+use std::net::IpAddr;
+
+use super::{
+    View,
+    events::Event,
+    holdings::{self, Holders, Standing},
+};
+use crate::{
+    claims::summarise,
+    model::{
+        service::Service,
+        state::{Cause, State},
+    },
+};
+
+pub fn holder(
+    view: &View,
+    service: &Service,
+    address: IpAddr,
+    now: &Standing,
+    from: Option<&Holders>,
+) -> Option<Event> {
+    let holders = now.holders.as_ref()?;
+    let nodes = holders.join(", ");
+    let status = view.holding(holders.first()?, address).map(|entry| entry.status);
+    let event = match from.filter(|_| !status.is_some_and(|status| status.every_node)) {
+        Some(from) => {
+            let why = status.and_then(|status| because(status.cause?)).unwrap_or_default();
+            Event::normal(service, "Moved", &format!("{address} moved from {} to {nodes}{why}", from.join(", ")))
+        }
+        None => {
+            let interface = status.and_then(|status| status.interface.as_ref()).filter(|_| holders.len() == 1);
+            let interface = interface.map(|name| format!(" ({name})")).unwrap_or_default();
+            Event::normal(service, "Bound", &format!("{address} is bound on {nodes}{interface}"))
+        }
+    };
+    Some(event.about(&format!("holder of {address}")).identified_by(&format!("{address} {nodes} {}", now.term)))
+}
+
+/// `None` if the trouble has passed meanwhile.
+pub fn trouble(view: &View, service: &Service, address: IpAddr, now: &Standing) -> Option<Event> {
+    let (node, entry) = summarise(view.cluster, address, view.agent_runs).source?;
+    if now.trouble == 0 || holdings::trouble(entry.status) != now.trouble {
+        return None;
+    }
+    let (state, detail) = (entry.status.state, entry.status.detail.as_deref());
+    let event = if state.is_held() {
+        let (mac, fix) = (detail?, State::InUse.fix()?);
+        Event::warning(service, "Conflict", &format!("{address} is held by {node}, but {mac} claims it too; {fix}"))
+    } else {
+        let detail = detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
+        let fix = state.fix().map(|fix| format!("; {fix}")).unwrap_or_default();
+        let message = format!("{address} is not bound, says {node}: {}{detail}{fix}", state.meaning());
+        // People name a node's address on purpose.
+        let event = if state == State::NodeAddress { Event::normal } else { Event::warning };
+        event(service, state.name(), &message)
+    };
+    Some(event.about(&format!("trouble of {address}")).identified_by(&format!("{address} trouble {}", now.trouble)))
+}
+
+pub fn faults(service: &Service) -> Event {
+    Event::warning(service, "Invalid", &service.faults().join("; ")).about("faults")
+}
+
+fn because(cause: Cause) -> Option<String> {
+    let story = match cause {
+        Cause::NodeLost => "its holder stopped answering or lost its link",
+        Cause::AgentLost => "its holder's agent was gone",
+        Cause::Drained => "its holder was drained or no longer suits it",
+        Cause::Endpoints => "its local endpoints moved",
+        Cause::Preferred => "a preferred node can hold it",
+        Cause::Rebalanced => "extip rebalance asked for it",
+        Cause::New | Cause::Adopted | Cause::Restored | Cause::Unknown => return None,
+    };
+    Some(format!(": {story} ({cause})"))
+}
