@@ -1,5 +1,6 @@
 #![allow(dead_code, unused_imports)]
 
+mod agent;
 mod api;
 mod claims;
 mod cli;
@@ -15,6 +16,7 @@ mod placement;
 mod queue;
 mod serve;
 mod watch;
+mod wire;
 mod worker;
 
 use std::process::ExitCode;
@@ -24,7 +26,7 @@ fn main() -> ExitCode {
     cli.log.start_logging();
     let outcome = match &cli.command {
         Some(command) => commands::run(command, &cli),
-        None => Ok(ExitCode::SUCCESS),
+        None => agent::run(&cli.agent, &cli.cluster).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         commands::tell(&format!("error: {error:#}"));

@@ -1,6 +1,7 @@
 //! The two Leases of each node: a small heartbeat that is renewed, and a report that is written on change.
 
 pub mod format;
+pub mod publisher;
 
 use crate::{api::escape, model::hash::hash_text};
 

@@ -4,6 +4,7 @@ pub mod address;
 pub mod address_set;
 pub mod balancer;
 pub mod endpoints;
+pub mod frame;
 pub mod hash;
 pub mod leader;
 pub mod limits;

@@ -59,6 +59,14 @@ impl Link {
         self.addresses.iter().any(|own| own.ip() == address) || self.link_local.map(IpAddr::V6) == Some(address)
     }
 
+    /// The node's own address from which to ask for `target`. Without one, a question goes out as a probe.
+    pub fn source_for(&self, target: IpAddr) -> Option<IpAddr> {
+        match target {
+            IpAddr::V4(_) => self.addresses.iter().find(|own| own.contains(target)).map(IpNetwork::ip),
+            IpAddr::V6(_) => self.link_local.map(IpAddr::V6),
+        }
+    }
+
     /// The prefix length of the narrowest of this link's subnets that contains `address`.
     pub fn subnet_of(&self, address: IpAddr) -> Option<u8> {
         self.addresses.iter().filter(|subnet| subnet.contains(address)).map(IpNetwork::prefix).max()

@@ -114,3 +114,19 @@ impl<'a> Judge<'a> {
         Ok(Standing { link, merit: Merit { endpoint, willingness, preference }, hindrance })
     }
 }
+
+/// Why a holder of merit `ours` hands over to a node of merit `theirs`, which `extip rebalance` may have `requested`.
+///
+/// A move resets connections, so a node that is merely ranked higher is no reason.
+pub fn reason_to_move(ours: Merit, theirs: Merit, requested: bool) -> Option<Cause> {
+    if theirs.endpoint != ours.endpoint {
+        (theirs.endpoint < ours.endpoint).then_some(Cause::Endpoints)
+    } else if ours.willingness == Willingness::HandsOver && theirs.willingness != Willingness::HandsOver {
+        Some(Cause::Drained)
+    } else if theirs.willingness == Willingness::Takes && theirs.preference < ours.preference {
+        Some(Cause::Preferred)
+    } else {
+        (requested && theirs.willingness == Willingness::Takes && theirs.preference == ours.preference)
+            .then_some(Cause::Rebalanced)
+    }
+}

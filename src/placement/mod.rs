@@ -1,10 +1,280 @@
 //! The third stage: decides which claimed addresses this node holds.
+//!
+//! It is pure. Events and the time go in, actions come out; there is no socket, clock or task here.
+//! `docs/failover.md` gives the rules and their reasons.
 
+mod conflict;
 pub mod eligibility;
+mod event;
+mod hearing;
+mod holding;
+mod liveness;
+mod news;
+mod pacer;
+mod peers;
+mod ranking;
+mod review;
+mod sentinel;
+mod shared;
+#[cfg(test)]
+mod simulation;
+mod slot;
+mod speaking;
+mod taking;
+mod time;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use crate::model::{
+    Name,
+    network::{LinkIndex, Network},
+    node::Node,
+    report::{Entry, Profile, Report, ReportBuilder, Status},
+    rules::Rules,
+    state::State,
+};
+pub use event::{Action, Event, Notice};
+use liveness::{Liveness, WatchKey};
+use pacer::Pacer;
+use peers::Peers;
+use review::Sweep;
+use sentinel::Sentinel;
+use shared::Shared;
+use slot::{Probe, Slot};
+pub use time::Moment;
+use time::Timing;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub node: Name,
+    pub mode: Mode,
+    pub failover_time: Duration,
+    pub announce_rate: u32,
+    /// The time between renewals of our Lease.
+    pub heartbeat_period: Duration,
+    /// For a dry run: sends nothing, and so finds no peer dead and no address in use.
+    pub passive: bool,
+    /// A rule left out on purpose, to show that the simulation notices.
+    #[cfg(test)]
+    pub broken: Option<Rule>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Auto,
     OneNode,
     EveryNode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    LivePeerKeepsItsAddresses,
+    LoserYields,
+    ExpiredAddressesAreTaken,
+}
+
+pub struct Placement {
+    config: Config,
+    timing: Timing,
+    now: Moment,
+    /// Seconds since 1970, for the ages that reports show.
+    pub wall_clock: u32,
+    actions: VecDeque<Action>,
+
+    network: Network,
+    /// This node as its peers see it. It judges itself by the same data as they do.
+    profile: Profile,
+    /// Links that pools name, which are published even without an address.
+    pool_links: BTreeSet<Name>,
+    nodes: BTreeMap<Name, Arc<Node>>,
+    peers: Peers,
+    liveness: Liveness,
+    sentinels: BTreeMap<WatchKey, Sentinel>,
+    /// Nothing new is taken before this, while nodes that start with us have yet to report.
+    settled_at: Moment,
+    moves: BTreeMap<IpAddr, Name>,
+
+    slots: BTreeMap<IpAddr, Box<Slot>>,
+    surveys: BTreeMap<IpAddr, Probe>,
+    held: usize,
+    timers: BTreeSet<(Moment, IpAddr)>,
+    dirty: VecDeque<IpAddr>,
+    sweep: Sweep,
+    pacer: Pacer,
+    rules: Shared<Rules>,
+    statuses: Shared<Status>,
+    report_changed: bool,
+    last_resort: Option<State>,
+}
+
+impl Placement {
+    pub fn new(config: Config) -> Self {
+        let timing = Timing::new(config.failover_time);
+        Placement {
+            timing,
+            now: Moment::default(),
+            wall_clock: 0,
+            actions: VecDeque::new(),
+            network: Network::default(),
+            profile: Profile::default(),
+            pool_links: BTreeSet::new(),
+            nodes: BTreeMap::new(),
+            peers: Peers::new(&config.node, config.heartbeat_period),
+            liveness: Liveness::new(timing),
+            sentinels: BTreeMap::new(),
+            settled_at: Moment::default(),
+            moves: BTreeMap::new(),
+            slots: BTreeMap::new(),
+            surveys: BTreeMap::new(),
+            held: 0,
+            timers: BTreeSet::new(),
+            dirty: VecDeque::new(),
+            sweep: Sweep::default(),
+            pacer: Pacer::new(config.announce_rate),
+            rules: Shared::default(),
+            statuses: Shared::default(),
+            report_changed: true,
+            last_resort: None,
+            config,
+        }
+    }
+
+    /// Takes in an event. Decisions follow at the next `advance`.
+    pub fn handle(&mut self, now: Moment, event: Event) {
+        self.now = now;
+        match event {
+            Event::Found { address, link, expires } => self.found(address, link, expires),
+            Event::Wanted(address, rules) => self.wanted(address, rules),
+            Event::Unwanted(address) => self.unwanted(address),
+            Event::Survey(address, interfaces) => self.survey(address, &interfaces),
+            Event::Synced => self.synced(),
+            Event::Node(name, node) => self.node_changed(name, node),
+            Event::Report(name, report) => self.report_arrived(&name, report),
+            Event::Heartbeat(name, patience) => self.heartbeat(&name, patience),
+            Event::Moves(moves) => self.moves_requested(moves),
+            Event::ProxyHealth(healthy) => self.proxy_health(healthy),
+            Event::Network(network) => self.network_changed(network),
+            Event::Bound(address) => self.bound(address),
+            Event::BindFailed(address, error) => self.bind_failed(address, error),
+            Event::Lost(address) => self.lost(address),
+            Event::Heard(link, frame) => self.heard(link, frame),
+        }
+        self.act_on_findings();
+    }
+
+    /// Does what is due, or a bounded part of it. Frames already received must be handled first.
+    pub fn advance(&mut self, now: Moment) {
+        self.now = now;
+        self.peers.arrange();
+        self.liveness.advance(now, &self.profile.links);
+        self.act_on_findings();
+        self.poll_sentinels();
+        self.review_some();
+        self.speak();
+    }
+
+    /// When `advance` is next needed.
+    pub fn due(&self) -> Option<Moment> {
+        if !self.dirty.is_empty() || self.sweep.is_running() {
+            return Some(self.now);
+        }
+        self.timer().into_iter().chain(self.pacer.due(self.now)).min()
+    }
+
+    /// When the next wait runs out. From then on, `advance` may take silence for an answer.
+    pub fn timer(&self) -> Option<Moment> {
+        let sentinel = self.sentinels.values().map(|sentinel| sentinel.due).min();
+        [self.timers.first().map(|(due, _)| *due), self.liveness.due(), sentinel].into_iter().flatten().min()
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// True if `report` would differ from the last one.
+    pub fn has_news(&self) -> bool {
+        self.report_changed
+    }
+
+    pub fn report(&mut self) -> Report {
+        self.report_changed = false;
+        let mut builder = ReportBuilder::default();
+        for (address, slot) in self.slots.iter().filter(|(_, slot)| slot.published) {
+            if let Some(status) = &slot.status {
+                builder.add(Entry { address: *address, status, term: slot.own_term(), since: slot.since });
+            }
+        }
+        let cut_off = self.profile.links.iter().filter(|link| self.liveness.is_cut_off(link.index));
+        let blocked: BTreeSet<Name> =
+            self.liveness.echo_blocked().filter_map(|id| Some(self.peers.get(id)?.name.clone())).collect();
+        builder.finish(Profile {
+            cut_off: cut_off.map(|link| link.name.clone()).collect(),
+            echo_blocked: blocked.into_iter().collect(),
+            ..self.profile.clone()
+        })
+    }
+
+    /// The link and expiry of an address that this node holds.
+    pub fn binding(&self, address: IpAddr) -> Option<(LinkIndex, bool)> {
+        self.slots.get(&address)?.hold().map(|hold| (hold.link, hold.expires))
+    }
+
+    /// Whether any agent, here or elsewhere, holds the address.
+    pub fn is_served(&self, address: IpAddr) -> bool {
+        self.binding(address).is_some() || self.peers.iter().any(|(_, peer)| peer.report.holding(address).is_some())
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.slots.keys().copied()
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// How many addresses are in each state on this node.
+    pub fn census(&self) -> BTreeMap<State, usize> {
+        let mut census = BTreeMap::new();
+        for status in self.slots.values().filter_map(|slot| slot.status.as_ref()) {
+            *census.entry(status.state).or_default() += 1;
+        }
+        census
+    }
+
+    /// The other nodes whose agent runs, and that were not found dead on any link.
+    pub fn peers_alive(&self) -> usize {
+        let dead: BTreeSet<_> = self.liveness.dead().collect();
+        self.peers.iter().filter(|(id, peer)| !dead.contains(id) && !self.peers.agent_is_gone(peer)).count()
+    }
+
+    /// False for a peer whose Lease has gone stale while ours is renewed.
+    pub fn agent_runs(&self, node: &str) -> bool {
+        !self.peers.id_of(node).and_then(|id| self.peers.get(id)).is_some_and(|peer| self.peers.agent_is_gone(peer))
+    }
+
+    /// Peers with no Node and no agent, that hold nothing any more. Empty unless it is our turn to tidy up.
+    pub fn departed(&self) -> Vec<Name> {
+        let peers = self.peers.iter();
+        if peers.clone().any(|(_, peer)| peer.name < self.config.node && !self.peers.agent_is_gone(peer)) {
+            return Vec::new();
+        }
+        let holds = |id| self.slots.values().filter_map(|slot| slot.away()).any(|away| away.known.is_peer(id));
+        let departed = peers.filter(|(id, peer)| peer.node.is_none() && self.peers.agent_is_gone(peer) && !holds(*id));
+        departed.map(|(_, peer)| peer.name.clone()).collect()
+    }
+
+    #[cfg(not(test))]
+    fn obeys(&self, _: Rule) -> bool {
+        true
+    }
+
+    #[cfg(test)]
+    fn obeys(&self, rule: Rule) -> bool {
+        self.config.broken != Some(rule)
+    }
 }

@@ -1,0 +1,194 @@
+//! The agent: one task that owns all state, and joins the stages to the API server, the kernel and the wire.
+
+mod background;
+mod journal;
+mod pipeline;
+mod reporter;
+mod start;
+mod surroundings;
+mod watches;
+
+use std::{
+    net::IpAddr,
+    time::{Duration, SystemTime},
+};
+
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
+use tracing::info;
+
+use crate::{
+    claims,
+    cluster::{Change, Kind, Update},
+    model::{network::LinkIndex, text::printable},
+    placement::{Action, Event, Moment},
+    serve::{Question, Topic},
+    wire::Wire,
+    worker::{Binding, Notice, OpenPorts, Order, Worker},
+};
+use background::Background;
+use journal::Journal;
+use pipeline::Pipeline;
+use reporter::Reporter;
+use start::Signals;
+pub use start::run;
+use surroundings::Fact;
+use watches::Watches;
+
+/// Messages taken from one source before the others get their turn.
+const BATCH: usize = 128;
+
+struct Agent {
+    pipeline: Pipeline,
+    watches: Watches,
+    facts: mpsc::Receiver<Fact>,
+    questions: mpsc::Receiver<Question>,
+    worker: Worker,
+    wire: Wire,
+    reporter: Reporter,
+    journal: Journal,
+    background: Background,
+    started: Instant,
+    renewal_period: Duration,
+    next_renewal: Instant,
+}
+
+impl Agent {
+    async fn serve(&mut self, mut signals: Signals) -> anyhow::Result<()> {
+        let mut updates = Vec::new();
+        loop {
+            let due = self.advance()?;
+            tokio::select! {
+                () = signals.stop() => break,
+                failure = self.background.failure() => return Err(failure),
+                () = pause_until(due) => {}
+                () = self.wire.readable() => {}
+                notice = self.worker.next() => self.kernel_says(notice?),
+                Some(question) = self.questions.recv() => self.answer(question),
+                Some(fact) = self.facts.recv() => {
+                    self.read_clock();
+                    self.pipeline.learn(fact);
+                }
+                _ = self.watches.updates.recv_many(&mut updates, BATCH) => {
+                    self.read_clock();
+                    updates.drain(..).for_each(|update| self.cluster_says(update));
+                }
+            }
+        }
+        info!("stopping; addresses stay in place for the next agent, and extip cleanup removes them");
+        Ok(())
+    }
+
+    /// Does all that is due, and returns when more will be.
+    fn advance(&mut self) -> anyhow::Result<Instant> {
+        let now = self.read_clock();
+        let Pipeline { placement, now: moment, .. } = &mut self.pipeline;
+        let is_due = placement.timer().is_some_and(|due| due <= *moment);
+        self.wire.receive(is_due, |link, frame| placement.handle(*moment, Event::Heard(link, frame)));
+        placement.advance(*moment);
+        while let Some(action) = self.pipeline.placement.next_action() {
+            self.act(action)?;
+        }
+        for address in std::mem::take(&mut self.pipeline.touched) {
+            if let Some((link, expires)) = self.pipeline.placement.binding(address) {
+                self.worker.order(Order::Adjust(self.binding(address, link, expires)));
+            }
+        }
+        if self.next_renewal <= now {
+            self.next_renewal = now + self.renewal_period;
+            self.worker.order(Order::Renew);
+        }
+        let placement_due = self.pipeline.placement.due().map(|due| self.started + due.since(Moment::default()));
+        let reporter_due = self.reporter.advance(&mut self.pipeline, now);
+        Ok([placement_due, reporter_due].into_iter().flatten().fold(self.next_renewal, Instant::min))
+    }
+
+    fn act(&mut self, action: Action) -> anyhow::Result<()> {
+        match action {
+            Action::Bind { address, link, expires } => {
+                self.worker.order(Order::Bind(self.binding(address, link, expires)))
+            }
+            Action::Adjust { address, link, expires } => {
+                self.worker.order(Order::Adjust(self.binding(address, link, expires)))
+            }
+            Action::Unbind(address) => self.worker.order(Order::Unbind(address)),
+            Action::Send(link, frame) => {
+                if let Some(link) = self.pipeline.placement.network().link(link) {
+                    self.wire.send(link, &frame)?;
+                }
+            }
+            news => self.journal.tell(&news, &self.pipeline.claims, &self.pipeline.placement),
+        }
+        Ok(())
+    }
+
+    fn binding(&self, address: IpAddr, link: LinkIndex, expires: bool) -> Binding {
+        let Pipeline { cluster, claims, .. } = &self.pipeline;
+        let open_ports = if self.pipeline.is_synced() && claims.is_claimed(address) {
+            claims::open_ports(cluster, claims, address).map_or(OpenPorts::All, OpenPorts::Only)
+        } else {
+            OpenPorts::Unchanged
+        };
+        Binding { address, link, expires, open_ports }
+    }
+
+    fn kernel_says(&mut self, notice: Notice) {
+        self.read_clock();
+        match notice {
+            Notice::Network(network) => {
+                self.wire.close_missing(&network);
+                self.pipeline.network_changed(network);
+            }
+            Notice::Bound(address) => self.pipeline.tell(Event::Bound(address)),
+            Notice::Failed { address, error } => {
+                self.pipeline.tell(Event::BindFailed(address, printable(&error).into()))
+            }
+            Notice::Lost(address) => self.pipeline.tell(Event::Lost(address)),
+            Notice::Load { .. } => {}
+        }
+    }
+
+    fn cluster_says(&mut self, update: Update) {
+        for change in self.pipeline.cluster.apply(update) {
+            match &change {
+                Change::Service { key, old } => {
+                    if let Some(service) = self.pipeline.cluster.services.get(key) {
+                        self.journal.faults(old.as_deref(), service);
+                        if service.local && service.skipped.is_none() {
+                            self.watches.need(Kind::EndpointSlices, &mut self.background);
+                        }
+                    }
+                }
+                // A new list may follow a restore of etcd from a backup.
+                Change::Settled(Kind::Leases) => self.reporter.in_doubt = true,
+                _ => {}
+            }
+            self.pipeline.changed(&change);
+        }
+    }
+
+    fn answer(&self, question: Question) {
+        let answer = match question.topic {
+            Topic::Health => Ok("ok".to_owned()),
+            Topic::Readiness if self.pipeline.is_synced() => Ok("ready".to_owned()),
+            Topic::Readiness => Err("waiting for the first lists from the API server".to_owned()),
+            Topic::Metrics => Ok(String::new()),
+        };
+        question.answer(answer);
+    }
+
+    fn read_clock(&mut self) -> Instant {
+        let now = Instant::now();
+        self.pipeline.now = Moment::default() + (now - self.started);
+        let wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        self.pipeline.placement.wall_clock = wall_clock.try_into().unwrap_or(u32::MAX);
+        now
+    }
+}
+
+/// A timer that has already run out would still cost a millisecond.
+async fn pause_until(due: Instant) {
+    if due <= Instant::now() { tokio::task::yield_now().await } else { sleep_until(due).await }
+}

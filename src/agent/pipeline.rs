@@ -1,0 +1,198 @@
+//! Carries each change in the cluster through the claims to placement. No I/O happens here.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use tracing::warn;
+
+use super::surroundings::Fact;
+use crate::{
+    claims::{self, Claims, Screen},
+    cluster::{Change, Cluster, Kind},
+    model::{Name, network::Network, state::State},
+    placement::{Event, Moment, Placement},
+};
+
+pub struct Pipeline {
+    pub cluster: Cluster,
+    pub claims: Claims,
+    pub placement: Placement,
+    pub screen: Screen,
+    pub now: Moment,
+    /// Held addresses whose Services changed, so that their ports may have.
+    pub touched: Vec<IpAddr>,
+    node: Name,
+    knows_proxy: bool,
+    knows_api_server: bool,
+    synced: bool,
+    /// Addresses whose last claim went during a list. A later page may claim them again.
+    in_limbo: BTreeSet<IpAddr>,
+}
+
+impl Pipeline {
+    pub fn new(node: Name, placement: Placement, screen: Screen) -> Self {
+        Pipeline {
+            cluster: Cluster::default(),
+            claims: Claims::default(),
+            placement,
+            screen,
+            now: Moment::default(),
+            touched: Vec::new(),
+            node,
+            knows_proxy: false,
+            knows_api_server: false,
+            synced: false,
+            in_limbo: BTreeSet::new(),
+        }
+    }
+
+    /// Until the first lists are in, nothing is bound and nothing released.
+    pub fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    pub fn tell(&mut self, event: Event) {
+        self.placement.handle(self.now, event);
+    }
+
+    pub fn changed(&mut self, change: &Change) {
+        match change {
+            Change::Service { key, old } => {
+                let addresses = self.claims.update(&self.cluster, key, old.as_deref());
+                self.reconsider(addresses);
+            }
+            Change::Endpoints(key) => {
+                let local = self.cluster.services.get(key).filter(|service| service.local);
+                let addresses: Vec<IpAddr> =
+                    local.into_iter().flat_map(|service| claims::claimed_by(service, &self.cluster)).collect();
+                for address in addresses {
+                    self.want(address);
+                }
+            }
+            Change::Pool { rules_changed: true, .. } => {
+                let addresses = self.claims.follow_pools(&self.cluster);
+                self.reconsider(addresses);
+            }
+            Change::Node { name, .. } => {
+                self.tell(Event::Node(name.clone(), self.cluster.nodes.get(name).cloned()));
+                if self.synced {
+                    self.learn_node_addresses();
+                }
+            }
+            Change::Heartbeat(node) => {
+                if let Some(heartbeat) = self.cluster.heartbeats.get(node) {
+                    self.tell(Event::Heartbeat(node.clone(), heartbeat.patience));
+                }
+            }
+            Change::Report { node, .. } => self.report_changed(node),
+            Change::Settled(Kind::EndpointSlices) => self.want_all(),
+            Change::Settled(_) => {
+                self.try_to_sync();
+                let limbo = std::mem::take(&mut self.in_limbo);
+                self.reconsider(limbo);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn learn(&mut self, fact: Fact) {
+        match fact {
+            Fact::ProxyHealthy(healthy) => {
+                self.knows_proxy = true;
+                self.tell(Event::ProxyHealth(healthy));
+            }
+            Fact::ApiServer(addresses) => {
+                self.knows_api_server = true;
+                let new: Vec<IpAddr> =
+                    addresses.into_iter().filter(|address| !self.screen.api_server.contains(address)).collect();
+                self.screen.api_server.extend(&new);
+                self.reconsider(new);
+            }
+        }
+        self.try_to_sync();
+    }
+
+    pub fn network_changed(&mut self, network: Network) {
+        let screened_by = |network: &Network| -> Vec<_> {
+            let links = network.links.iter().filter(|link| !link.addresses.is_empty() || !link.gateways.is_empty());
+            links.map(|link| (link.addresses.clone(), link.gateways.clone())).collect()
+        };
+        let matters = screened_by(&network) != screened_by(self.placement.network());
+        self.tell(Event::Network(network));
+        if matters {
+            self.want_all();
+        }
+    }
+
+    fn try_to_sync(&mut self) {
+        let others =
+            [Kind::Nodes, Kind::Leases, Kind::AddressPools].into_iter().all(|kind| self.cluster.is_settled(kind));
+        if self.synced
+            || !(self.cluster.has_listed(Kind::Services) && others && self.knows_proxy && self.knows_api_server)
+        {
+            return;
+        }
+        self.learn_node_addresses();
+        self.synced = true;
+        self.tell(Event::Synced);
+        let adopted: Vec<IpAddr> = self.placement.addresses().collect();
+        self.want_all();
+        self.reconsider(adopted);
+    }
+
+    fn report_changed(&mut self, node: &Name) {
+        let published = self.cluster.reports.get(node);
+        let report = published.map(|published| published.report.clone());
+        if *node == self.node {
+            self.tell(Event::Moves(published.map(|published| published.moves.clone()).unwrap_or_default()));
+        }
+        self.tell(Event::Report(node.clone(), report));
+    }
+
+    fn learn_node_addresses(&mut self) {
+        let changed = self.screen.learn_nodes(&self.cluster, |address| self.placement.is_served(address));
+        for &address in changed.iter().filter(|address| self.claims.is_claimed(**address)) {
+            if let Some(mistake) = self.screen.mistaken(address) {
+                let (node, setting) = (&mistake.node, mistake.source.setting_to_pin());
+                warn!(
+                    "Node {node} reports {address} as its own, but it is a Service's and we keep serving it; pin {setting}"
+                );
+            }
+        }
+        self.reconsider(changed);
+    }
+
+    fn reconsider(&mut self, addresses: impl IntoIterator<Item = IpAddr>) {
+        if !self.synced {
+            return;
+        }
+        for address in addresses {
+            if self.claims.is_claimed(address) {
+                self.want(address);
+                self.touched.extend(self.placement.binding(address).map(|_| address));
+            } else if self.cluster.is_listing(Kind::Services) || self.cluster.is_listing(Kind::AddressPools) {
+                self.in_limbo.insert(address);
+            } else {
+                self.tell(Event::Unwanted(address));
+            }
+        }
+    }
+
+    fn want_all(&mut self) {
+        for address in self.claims.addresses().collect::<Vec<_>>() {
+            self.want(address);
+        }
+    }
+
+    fn want(&mut self, address: IpAddr) {
+        if !self.synced {
+            return;
+        }
+        let proxied = self.claims.services(&self.cluster, address).any(|service| service.is_proxied());
+        let refusal =
+            self.screen.refusal(address, self.placement.network()).or((!proxied).then_some(State::NotProxied));
+        self.tell(Event::Wanted(
+            address,
+            refusal.map_or_else(|| Ok(claims::rules(&self.cluster, &self.claims, address)), Err),
+        ));
+    }
+}

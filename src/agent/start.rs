@@ -1,0 +1,123 @@
+//! Builds the agent from its flags.
+
+use std::time::Duration;
+
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::mpsc,
+    time::Instant,
+};
+use tracing::info;
+
+use super::{Agent, Background, Journal, Pipeline, Reporter, Watches, surroundings};
+use crate::{
+    api::Api,
+    claims::Screen,
+    cli::{AgentFlags, ClusterFlags},
+    cluster::Kind,
+    leases::publisher::{Publisher, heartbeat_period},
+    model::Name,
+    placement::{self, Event, Placement},
+    serve,
+    wire::Wire,
+    worker::{self, Worker},
+};
+
+/// Serves until SIGTERM or SIGINT.
+pub fn run(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let signals = Signals::new()?;
+        start(flags, cluster).await?.serve(signals).await
+    })
+}
+
+pub struct Signals([Signal; 2]);
+
+impl Signals {
+    fn new() -> anyhow::Result<Self> {
+        Ok(Signals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    pub async fn stop(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Agent> {
+    let (node, namespace) = (flags.node_name()?, cluster.namespace());
+    let (worker, network, found) = Worker::start(worker_settings(flags)).await?;
+    let only_routed_links =
+        !flags.iface.is_empty() && network.links.iter().all(|link| !link.named || link.mac.is_none());
+    if !flags.dry_run && !only_routed_links {
+        Wire::check_permission()?;
+    }
+    let mut background = Background::start()?;
+    let access = cluster.access();
+    let api = background.run(async move { Api::new(&access).await }).await??;
+    info!("extip {} on {node}, with {} of its addresses already in place", env!("CARGO_PKG_VERSION"), found.len());
+
+    let placement = Placement::new(placement_config(flags, &node));
+    let mut pipeline = Pipeline::new(node.clone(), placement, Screen::new(flags.allow.clone(), flags.mask));
+    pipeline.network_changed(network);
+    for worker::Found { address, link, expires } in found {
+        pipeline.tell(Event::Found { address, link, expires });
+    }
+
+    let mut watches = Watches::new(api.clone(), namespace.clone(), flags.filter());
+    for kind in [Kind::Services, Kind::Nodes, Kind::Leases, Kind::AddressPools] {
+        watches.need(kind, &mut background);
+    }
+    let (questions, server) = serve::listen(flags.observe.listen.address());
+    background.keep("--listen", server);
+    let (fact_sender, facts) = mpsc::channel(4);
+    background.keep("kube-proxy's health", surroundings::follow_proxy(fact_sender.clone()));
+    background.keep("the API server's addresses", surroundings::follow_api_server(api.clone(), fact_sender));
+    let publisher =
+        (!flags.dry_run).then(|| Publisher { api: api.clone(), namespace: namespace.clone(), node: node.clone() });
+    let reporter = Reporter::start(publisher, heartbeat_period(flags.address_lifetime), &mut background);
+
+    Ok(Agent {
+        pipeline,
+        watches,
+        facts,
+        questions,
+        worker,
+        wire: Wire::default(),
+        reporter,
+        journal: Journal::new(flags.dry_run),
+        background,
+        started: Instant::now(),
+        // Leaves an agent that dies at the worst moment two thirds of the lifetime to come back.
+        renewal_period: flags.address_lifetime / 3,
+        next_renewal: Instant::now(),
+    })
+}
+
+fn worker_settings(flags: &AgentFlags) -> worker::Settings {
+    worker::Settings {
+        interfaces: flags.iface.clone(),
+        mask4: flags.mask,
+        mask6: flags.mask6,
+        resync: (flags.resync != Duration::ZERO).then_some(flags.resync),
+        lifetime: flags.address_lifetime,
+        port_guard: flags.port_guard,
+        dry_run: flags.dry_run,
+    }
+}
+
+fn placement_config(flags: &AgentFlags, node: &Name) -> placement::Config {
+    placement::Config {
+        node: node.clone(),
+        mode: flags.placement,
+        failover_time: flags.failover_time,
+        announce_rate: flags.announce_rate,
+        heartbeat_period: heartbeat_period(flags.address_lifetime),
+        passive: flags.dry_run,
+        #[cfg(test)]
+        broken: None,
+    }
+}

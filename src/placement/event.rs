@@ -1,0 +1,110 @@
+//! What goes into placement, and what comes out.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use crate::model::{
+    Name,
+    frame::Frame,
+    mac::Mac,
+    network::{LinkIndex, Network},
+    node::Node,
+    report::{Report, Status},
+    rules::Rules,
+    state::{Cause, State},
+};
+
+#[derive(Debug)]
+pub enum Event {
+    /// An address with our mark was on a link at start. It is kept until `Wanted` or `Unwanted` says more.
+    Found {
+        address: IpAddr,
+        link: LinkIndex,
+        expires: bool,
+    },
+    /// Services claim the address. The error is why it must never be bound.
+    Wanted(IpAddr, Result<Rules, State>),
+    Unwanted(IpAddr),
+    /// Asks whether anything on the link answers for an address, with the pool's interfaces.
+    Survey(IpAddr, Vec<Name>),
+    /// The first lists are in. Nodes that have yet to report get a moment to do so.
+    Synced,
+
+    Node(Name, Option<Arc<Node>>),
+    Report(Name, Option<Arc<Report>>),
+    /// A node's Lease was renewed; silence for this long will mean that its agent is gone.
+    Heartbeat(Name, Duration),
+    /// What `extip rebalance` asks this node to hand over, and to whom.
+    Moves(Vec<(IpAddr, Name)>),
+    ProxyHealth(bool),
+
+    Network(Network),
+    Bound(IpAddr),
+    BindFailed(IpAddr, Name),
+    /// The kernel no longer has an address that was bound.
+    Lost(IpAddr),
+    Heard(LinkIndex, Frame),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Bind {
+        address: IpAddr,
+        link: LinkIndex,
+        expires: bool,
+    },
+    /// Changes a bound address, but never brings back one that was lost.
+    Adjust {
+        address: IpAddr,
+        link: LinkIndex,
+        expires: bool,
+    },
+    Unbind(IpAddr),
+    Send(LinkIndex, Frame),
+
+    /// The address's state on this node changed; it has no status once nothing claims it.
+    /// It is `published` if it is held, or a reason that no node serves it.
+    Changed {
+        address: IpAddr,
+        status: Option<Arc<Status>>,
+        was_held: bool,
+        published: bool,
+    },
+    /// The address is bound, this long after the need arose.
+    Acquired {
+        address: IpAddr,
+        cause: Cause,
+        waited: Duration,
+    },
+    /// Someone else claims an address that this node holds.
+    Conflict {
+        address: IpAddr,
+        mac: Mac,
+    },
+    Surveyed {
+        address: IpAddr,
+        answered: Option<Mac>,
+    },
+    Notice(Notice),
+}
+
+/// News about nodes and links rather than one address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    PeerLost {
+        peer: Name,
+        link: Name,
+    },
+    PeerBack {
+        peer: Name,
+        link: Name,
+    },
+    EchoBlocked {
+        peer: Name,
+        link: Name,
+    },
+    CutOff {
+        link: Name,
+    },
+    /// This node serves despite a hindrance, because no other can.
+    LastResort(State),
+}

@@ -1,0 +1,195 @@
+//! The other nodes, as the API server last showed them.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+
+use super::{eligibility::Member, time::Moment};
+use crate::model::{
+    Name,
+    frame::Claim,
+    hash::{hash_text, mix},
+    mac::Mac,
+    node::Node,
+    report::Report,
+};
+
+pub type PeerId = u32;
+
+#[derive(Debug)]
+pub struct Peer {
+    pub name: Name,
+    pub hash: u64,
+    pub node: Option<Arc<Node>>,
+    pub report: Arc<Report>,
+    /// Its place among all members in the order of their hashes.
+    pub position: usize,
+    renewed_at: Moment,
+    patience: Duration,
+    /// Our own renewals since its last one. Counting these, not time, means that an outage accuses no one.
+    renewals_missed: u32,
+    /// Its addresses were found to have expired.
+    pub lapsed: bool,
+}
+
+/// Every node with a report, but this one.
+#[derive(Debug)]
+pub struct Peers {
+    by_id: BTreeMap<PeerId, Peer>,
+    by_name: BTreeMap<Name, PeerId>,
+    by_mac: BTreeMap<Mac, PeerId>,
+    next_id: PeerId,
+    ring_is_stale: bool,
+    pub own_hash: u64,
+    pub own_position: usize,
+    /// The time between our own renewals.
+    period: Duration,
+    own_renewal: Option<Moment>,
+}
+
+impl Peers {
+    pub fn new(own_name: &str, period: Duration) -> Self {
+        let (by_id, by_name, by_mac) = Default::default();
+        let own_hash = mix(hash_text(own_name));
+        Peers {
+            by_id,
+            by_name,
+            by_mac,
+            next_id: 0,
+            ring_is_stale: false,
+            own_hash,
+            own_position: 0,
+            period,
+            own_renewal: None,
+        }
+    }
+
+    pub fn get(&self, id: PeerId) -> Option<&Peer> {
+        self.by_id.get(&id)
+    }
+
+    pub fn get_mut(&mut self, id: PeerId) -> Option<&mut Peer> {
+        self.by_id.get_mut(&id)
+    }
+
+    pub fn id_of(&self, name: &str) -> Option<PeerId> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn with_mac(&self, mac: Mac) -> Option<PeerId> {
+        self.by_mac.get(&mac).copied()
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (PeerId, &Peer)> + Clone {
+        self.by_id.iter().map(|(id, peer)| (*id, peer))
+    }
+
+    /// Returns the peer and the report that this one replaces.
+    pub fn set_report(&mut self, name: &Name, report: Arc<Report>, now: Moment) -> (PeerId, Arc<Report>) {
+        let id = *self.by_name.entry(name.clone()).or_insert_with(|| {
+            self.next_id += 1;
+            self.ring_is_stale = true;
+            self.next_id
+        });
+        let peer = self.by_id.entry(id).or_insert_with(|| Peer {
+            name: name.clone(),
+            hash: mix(hash_text(name)),
+            node: None,
+            report: Arc::default(),
+            position: 0,
+            renewed_at: now,
+            patience: self.period * 3,
+            renewals_missed: 0,
+            lapsed: false,
+        });
+        let old = std::mem::replace(&mut peer.report, report);
+        for mac in old.profile.links.iter().filter_map(|link| link.mac) {
+            self.by_mac.remove(&mac);
+        }
+        self.by_mac.extend(peer.report.profile.links.iter().filter_map(|link| Some((link.mac?, id))));
+        (id, old)
+    }
+
+    pub fn remove(&mut self, name: &str) -> Option<PeerId> {
+        let id = self.by_name.remove(name)?;
+        self.by_id.remove(&id);
+        self.by_mac.retain(|_, owner| *owner != id);
+        self.ring_is_stale = true;
+        Some(id)
+    }
+
+    /// Brings positions up to date after nodes came or went.
+    pub fn arrange(&mut self) {
+        if std::mem::take(&mut self.ring_is_stale) {
+            let mut ring: Vec<&mut Peer> = self.by_id.values_mut().collect();
+            ring.sort_unstable_by_key(|peer| peer.hash);
+            self.own_position = ring.partition_point(|peer| peer.hash < self.own_hash);
+            for (index, peer) in ring.into_iter().enumerate() {
+                peer.position = index + usize::from(index >= self.own_position);
+            }
+        }
+    }
+
+    /// Returns whether the peer's agent had been given up on.
+    pub fn renewed(&mut self, name: &str, patience: Duration, now: Moment) -> bool {
+        let period = self.period;
+        let Some(peer) = self.id_of(name).and_then(|id| self.get_mut(id)) else { return false };
+        let was_gone = peer.is_gone(period);
+        (peer.renewed_at, peer.patience, peer.renewals_missed, peer.lapsed) = (now, patience, 0, false);
+        was_gone
+    }
+
+    /// Returns whether this gives up on some peer's agent.
+    pub fn own_renewal_seen(&mut self, now: Moment) -> bool {
+        self.own_renewal = Some(now);
+        let mut gave_up = false;
+        for peer in self.by_id.values_mut() {
+            let was_gone = peer.is_gone(self.period);
+            peer.renewals_missed = peer.renewals_missed.saturating_add(1);
+            gave_up |= !was_gone && peer.is_gone(self.period);
+        }
+        gave_up
+    }
+
+    /// Our own renewals come back to us, so we would know of any node that has joined.
+    pub fn in_touch(&self, now: Moment) -> bool {
+        self.own_renewal.is_some_and(|at| now.since(at) <= self.period * 3)
+    }
+
+    pub fn agent_is_gone(&self, peer: &Peer) -> bool {
+        peer.is_gone(self.period)
+    }
+
+    /// The strongest claim to `address` in any report.
+    pub fn best_claim(&self, address: IpAddr) -> Option<(PeerId, Claim)> {
+        let claims = self.iter().filter_map(|(id, peer)| Some((id, peer.claim(address)?)));
+        claims.max_by_key(|(_, claim)| (!claim.cut_off, claim.term))
+    }
+
+    pub fn highest_term(&self, address: IpAddr) -> u32 {
+        self.iter().filter_map(|(_, peer)| peer.claim(address)).map(|claim| claim.term).max().unwrap_or(0)
+    }
+}
+
+impl Peer {
+    pub fn member(&self) -> Member<'_> {
+        Member { name: &self.name, node: self.node.as_deref(), profile: &self.report.profile }
+    }
+
+    /// What its report says, if it holds `address` as the only node.
+    pub fn claim(&self, address: IpAddr) -> Option<Claim> {
+        let entry = self.report.holding(address).filter(|entry| !entry.status.every_node)?;
+        Some(Claim { term: entry.term, cut_off: self.report.is_cut_off(entry) })
+    }
+
+    /// No renewal has reached us lately, whether through its fault, ours or the API server's.
+    pub fn is_silent(&self, now: Moment) -> bool {
+        now.since(self.renewed_at) > self.patience
+    }
+
+    pub fn renewed_since(&self, moment: Moment) -> bool {
+        self.renewed_at > moment
+    }
+
+    fn is_gone(&self, own_period: Duration) -> bool {
+        self.lapsed || own_period.saturating_mul(self.renewals_missed) > self.patience.max(own_period * 3)
+    }
+}
