@@ -6,7 +6,7 @@ use std::{
     rc::Rc,
 };
 
-use crate::model::service::Protocol;
+use crate::model::{compact::CompactMap, service::Protocol};
 
 pub type Port = (Protocol, u16);
 
@@ -30,7 +30,7 @@ pub enum Edit {
 
 #[derive(Default)]
 pub struct Policy {
-    guarded: BTreeMap<IpAddr, Ports>,
+    guarded: CompactMap<IpAddr, Ports>,
     own: BTreeSet<IpAddr>,
     /// For each address that has changed, what the kernel still has.
     in_kernel: BTreeMap<IpAddr, Option<Ports>>,
@@ -78,7 +78,7 @@ impl Policy {
 
     /// An address's ports come before the address, so that no part of the list blocks a Service.
     pub fn elements(&self) -> impl Iterator<Item = Element> {
-        self.guarded.iter().filter(|(address, _)| !self.own.contains(address)).flat_map(|(&address, open)| {
+        self.guarded.iter().filter(|(address, _)| !self.own.contains(address)).flat_map(|(address, open)| {
             open.iter().map(move |port| Element::Open(address, *port)).chain([Element::Guarded(address)])
         })
     }

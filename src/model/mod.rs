@@ -3,6 +3,7 @@
 pub mod address;
 pub mod address_set;
 pub mod balancer;
+pub mod compact;
 pub mod endpoints;
 pub mod frame;
 pub mod hash;

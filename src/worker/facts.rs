@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnetwork::IpNetwork;
 
-use crate::model::{Name, mac::Mac, network::LinkIndex};
+use crate::model::{Name, compact::Key, mac::Mac, network::LinkIndex};
 
 /// One entry in the kernel's list. An address can be there several times, on other links or with other masks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,6 +87,18 @@ impl Slot {
     /// True for an IPv4 address that others of its subnet can depend on.
     pub fn can_lead_subnet(self) -> bool {
         self.address.is_ipv4() && self.prefix < 32
+    }
+}
+
+impl Key for Slot {
+    type Short = (u32, u8, LinkIndex);
+
+    fn shorten(self) -> Option<Self::Short> {
+        Some((self.address.shorten()?, self.prefix, self.link))
+    }
+
+    fn lengthen((address, prefix, link): Self::Short) -> Slot {
+        Slot { address: IpAddr::lengthen(address), prefix, link }
     }
 }
 

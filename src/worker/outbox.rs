@@ -1,17 +1,16 @@
 //! Orders that the worker has no room for yet: at most one for each address.
 
 use std::{
-    collections::BTreeMap,
     net::IpAddr,
     ops::Bound::{Excluded, Unbounded},
 };
 
 use super::{Binding, OpenPorts, Order};
-use crate::model::network::LinkIndex;
+use crate::model::{compact::CompactMap, network::LinkIndex};
 
 #[derive(Default)]
 pub struct Outbox {
-    waiting: BTreeMap<IpAddr, Waiting>,
+    waiting: CompactMap<IpAddr, Waiting>,
     /// Orders leave round robin, so that a busy address starves no other.
     last_sent: Option<IpAddr>,
     renew: bool,
@@ -38,7 +37,7 @@ impl Outbox {
             return Some(Order::Renew);
         }
         let after = self.last_sent.map_or(Unbounded, Excluded);
-        let address = *self.waiting.range((after, Unbounded)).chain(&self.waiting).next()?.0;
+        let address = self.waiting.iter_from(after).chain(self.waiting.iter()).next()?.0;
         self.last_sent = Some(address);
         Some(match self.waiting.remove(&address)? {
             Waiting::Unbind => Order::Unbind(address),

@@ -76,7 +76,7 @@ impl Ledger {
     }
 
     pub fn compare_addresses(&mut self, now: Instant) -> Comparison<'_> {
-        self.held.values_mut().for_each(|held| held.sighting = Sighting::default());
+        self.held.iter_mut().for_each(|(_, held)| held.sighting = Sighting::default());
         Comparison {
             ledger: self,
             now,
@@ -114,7 +114,7 @@ impl Ledger {
     fn link_gone(&mut self, index: LinkIndex) {
         self.stale.routes |= self.host.is_routed_over(index);
         self.host.remove_link(index);
-        let gone: Vec<Slot> = self.held.keys().filter(|slot| slot.link == index).copied().collect();
+        let gone: Vec<Slot> = self.held.keys().filter(|slot| slot.link == index).collect();
         gone.into_iter().for_each(|slot| _ = self.drop_copy(slot));
     }
 
@@ -138,10 +138,10 @@ impl Ledger {
         self.host.remove_address(slot);
         if self.started {
             self.reconsider(slot.address);
-        } else {
+        } else if !self.wants(slot.address) {
             let expires = address.lifetime.is_some();
             let found = Want { link: slot.link, prefix: slot.prefix, expires, create: false, answer: false };
-            self.wanted.entry(slot.address).or_insert(found);
+            self.wanted.insert(slot.address, found);
         }
     }
 
@@ -189,10 +189,10 @@ impl Comparison<'_> {
             return;
         }
         let mut remarkable = Vec::new();
-        for (slot, held) in &mut ledger.held {
+        for (slot, held) in ledger.held.iter_mut() {
             held.misplaced = held.sighting.ahead;
             if held.misplaced || !held.sighting.seen {
-                remarkable.push((*slot, held.sighting.seen));
+                remarkable.push((slot, held.sighting.seen));
             }
         }
         for (slot, seen) in remarkable {

@@ -71,7 +71,9 @@ impl Ledger {
             (Change::Add { lifetime, .. } | Change::Refresh { lifetime, .. }, Outcome::Done) => {
                 self.held.insert(slot, Held::until(self.tick_after(asked, lifetime)));
                 // From here on a removal is a loss, so that a fight cannot spin inside one job.
-                self.wanted.entry(slot.address).and_modify(|want| want.create = false);
+                if let Some(want) = self.wanted.get_mut(&slot.address) {
+                    want.create = false;
+                }
                 self.pay_answer(slot.address);
             }
             (Change::Remove { .. }, Outcome::Done) => {
@@ -92,9 +94,9 @@ impl Ledger {
     /// Queues the next address whose expiry is behind the shared one. Returns false at the end.
     pub fn queue_renewal(&mut self) -> bool {
         while let Some(mut walk) = self.renewal.take() {
-            let mut rest = self.held.range((walk.after.map_or(Unbounded, Excluded), Unbounded));
+            let rest = self.held.iter_from(walk.after.map_or(Unbounded, Excluded));
             let expiry = self.tick(self.expiry);
-            walk.after = rest.find(|(_, held)| held.until < expiry).map(|(slot, _)| *slot);
+            walk.after = rest.filter(|(_, held)| held.until < expiry).map(|(slot, _)| slot).next();
             if let Some(slot) = walk.after {
                 self.renewal = Some(walk);
                 self.reconsider(slot.address);

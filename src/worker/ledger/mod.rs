@@ -7,8 +7,9 @@ mod drift;
 mod jobs;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::VecDeque,
     net::IpAddr,
+    ops::Bound::Included,
     time::{Duration, Instant},
 };
 
@@ -17,7 +18,7 @@ use ipnetwork::IpNetwork;
 pub use self::drift::Stale;
 use super::{Binding, Found, Notice, Settings, facts::Slot, fights::Fights, host::Host};
 use crate::{
-    model::{Name, network::LinkIndex},
+    model::{Name, compact::CompactMap, network::LinkIndex},
     queue::{Job, Queue, Ticket},
 };
 
@@ -27,9 +28,9 @@ pub struct Ledger {
     pub stale: Stale,
     pub reports: VecDeque<Report>,
     pub queue: Queue,
-    wanted: BTreeMap<IpAddr, Want>,
+    wanted: CompactMap<IpAddr, Want>,
     /// Every address in the kernel that carries our mark.
-    held: BTreeMap<Slot, Held>,
+    held: CompactMap<Slot, Held>,
     current: Option<Ticket>,
     fights: Fights,
     renewal: Option<Renewal>,
@@ -87,8 +88,8 @@ impl Ledger {
             stale: Stale::EVERYTHING,
             reports: VecDeque::new(),
             queue: Queue::new(seed),
-            wanted: BTreeMap::new(),
-            held: BTreeMap::new(),
+            wanted: CompactMap::default(),
+            held: CompactMap::default(),
             current: None,
             fights: Fights::default(),
             renewal: None,
@@ -141,7 +142,7 @@ impl Ledger {
     }
 
     pub fn found(&self) -> Vec<Found> {
-        self.wanted.iter().map(|(&address, want)| Found { address, link: want.link, expires: want.expires }).collect()
+        self.wanted.iter().map(|(address, want)| Found { address, link: want.link, expires: want.expires }).collect()
     }
 
     pub fn marked(&self) -> Vec<(IpNetwork, Name)> {
@@ -181,13 +182,13 @@ impl Ledger {
     }
 
     fn copies(&self, address: IpAddr) -> impl Iterator<Item = (Slot, Held)> {
-        let from = self.held.range(Slot { address, prefix: 0, link: 0 }..);
-        from.take_while(move |(slot, _)| slot.address == address).map(|(slot, held)| (*slot, *held))
+        let from = self.held.iter_from(Included(Slot { address, prefix: 0, link: 0 }));
+        from.take_while(move |(slot, _)| slot.address == address).map(|(slot, held)| (slot, *held))
     }
 
     fn holds_ipv4_on(&self, link: LinkIndex, apart_from: Option<Slot>) -> bool {
         let mut ipv4 = self.held.keys().take_while(|slot| slot.address.is_ipv4());
-        ipv4.any(|slot| slot.link == link && Some(*slot) != apart_from)
+        ipv4.any(|slot| slot.link == link && Some(slot) != apart_from)
     }
 
     fn tick(&self, time: Instant) -> Tick {
