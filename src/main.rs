@@ -13,6 +13,7 @@ mod model;
 mod netlink;
 mod observe;
 mod placement;
+mod pools;
 mod queue;
 mod serve;
 mod watch;

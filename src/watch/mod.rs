@@ -51,7 +51,7 @@ impl Source {
     }
 
     /// `None` is an object of no interest.
-    fn decode(&mut self, json: &str) -> Result<Option<Object>, String> {
+    pub fn decode(&mut self, json: &str) -> Result<Option<Object>, String> {
         match self.kind {
             Kind::Services => service::decode(json, &self.filter, &mut self.names).map(Some),
             Kind::Nodes => node::decode(json, &mut self.names).map(Some),

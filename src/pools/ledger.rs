@@ -1,0 +1,227 @@
+//! The status writes under way, and the fence that keeps two leaders from giving out one address.
+//!
+//! 1. A write is conditional on the version of the Service that it was decided for.
+//! 2. It is sent only after it has been stored in the leader's Lease, by a conditional write too.
+//! 3. It stays there, and its addresses stay taken, until the watch shows a later version of that
+//!    Service. By then it has landed, and shows, or it never can.
+//! 4. A new leader inherits the stored writes, and lists the Services afresh before it adds any.
+//!
+//! So whatever a frozen or deposed leader may still send, its successor has already allowed for.
+
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Name,
+    balancer::{Grant, Record},
+    service::ServiceKey,
+};
+
+/// The Lease's annotations may have 256 KiB, and every agent is sent each version of it.
+const MOST_BYTES: usize = 48 * 1_024;
+/// While Services keep arriving, each store waits twice as long as the last to gather more.
+const SHORTEST_GAP: Duration = Duration::from_millis(20);
+const LONGEST_GAP: Duration = Duration::from_millis(250);
+
+/// Sets a Service's record, and for an assignment its ingress. A stored format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Intent {
+    pub service: ServiceKey,
+    pub version: u64,
+    pub record: Record,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It landed, or the Service has changed or gone. The watch will show which.
+    Settled,
+    Refused(String),
+    Failed,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    plans: BTreeMap<ServiceKey, Plan>,
+    bytes: usize,
+    /// When the next store may start, and the gap that led to that.
+    pace: Option<(Instant, Duration)>,
+}
+
+struct Plan {
+    intent: Intent,
+    stage: Stage,
+    failures: u32,
+}
+
+#[derive(PartialEq)]
+enum Stage {
+    /// Waiting to hear that no other machine answers for these.
+    Surveying(Vec<IpAddr>),
+    Ready,
+    Storing,
+    Sent,
+    Failed {
+        retry: Instant,
+    },
+}
+
+impl Ledger {
+    pub fn inherit(stored: &str) -> Result<Ledger, serde_json::Error> {
+        let mut ledger = Ledger::default();
+        if !stored.is_empty() {
+            serde_json::from_str::<Vec<Intent>>(stored)?.into_iter().for_each(|intent| ledger.add(intent, Vec::new()));
+        }
+        Ok(ledger)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.plans.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes >= MOST_BYTES
+    }
+
+    pub fn intents(&self) -> impl Iterator<Item = &Intent> {
+        self.plans.values().map(|plan| &plan.intent)
+    }
+
+    pub fn get(&self, service: &ServiceKey) -> Option<&Intent> {
+        self.plans.get(service).map(|plan| &plan.intent)
+    }
+
+    /// The Services that are about to get `address`.
+    pub fn promised(&self, address: IpAddr) -> impl Iterator<Item = &ServiceKey> {
+        let grants_it = move |intent: &&Intent| intent.record.grants().iter().any(|grant| grant.address == address);
+        self.intents().filter(grants_it).map(|intent| &intent.service)
+    }
+
+    pub fn add(&mut self, intent: Intent, to_survey: Vec<IpAddr>) {
+        self.remove(&intent.service);
+        self.bytes += intent.weight();
+        let stage = if to_survey.is_empty() { Stage::Ready } else { Stage::Surveying(to_survey) };
+        self.plans.insert(intent.service.clone(), Plan { intent, stage, failures: 0 });
+    }
+
+    /// Forgets the Service's write if it is for another version than the one that it has now.
+    pub fn supersede(&mut self, service: &ServiceKey, version: Option<u64>) -> Option<Intent> {
+        self.get(service).filter(|intent| Some(intent.version) != version)?;
+        self.remove(service)
+    }
+
+    /// Notes a survey's result, and returns the Services whose plans it has cancelled.
+    pub fn surveyed(&mut self, address: IpAddr, silent: bool) -> Vec<ServiceKey> {
+        let mut cancelled = Vec::new();
+        for (service, plan) in &mut self.plans {
+            let Stage::Surveying(open) = &mut plan.stage else { continue };
+            if !silent && open.contains(&address) {
+                cancelled.push(service.clone());
+            }
+            open.retain(|other| *other != address);
+            if open.is_empty() {
+                plan.stage = Stage::Ready;
+            }
+        }
+        for service in &cancelled {
+            self.remove(service);
+        }
+        cancelled
+    }
+
+    /// When the writes that are ready should be stored; unset if there are none.
+    pub fn store_due(&self, now: Instant) -> Option<Instant> {
+        self.plans.values().any(|plan| plan.stage == Stage::Ready).then(|| self.pace.map_or(now, |(next, _)| next))
+    }
+
+    /// The text for the Lease. Call `stored` once the Lease has it.
+    pub fn store(&mut self, now: Instant) -> Name {
+        if self.store_due(now).is_some() {
+            let busy = self.pace.filter(|(next, gap)| now < *next + *gap);
+            let gap = busy.map_or(SHORTEST_GAP, |(_, gap)| (gap * 2).min(LONGEST_GAP));
+            self.pace = Some((now + gap, gap));
+        }
+        let mut intents = Vec::new();
+        for plan in self.plans.values_mut().filter(|plan| !matches!(plan.stage, Stage::Surveying(_))) {
+            if plan.stage == Stage::Ready {
+                plan.stage = Stage::Storing;
+            }
+            intents.push(&plan.intent);
+        }
+        if intents.is_empty() {
+            return Name::default();
+        }
+        serde_json::to_string(&intents).expect("intents are plain data").into()
+    }
+
+    /// The writes that may now be sent.
+    pub fn stored(&mut self) -> Vec<Intent> {
+        self.send(|stage| *stage == Stage::Storing)
+    }
+
+    /// Schedules another try, and returns true if this was the write's first failure.
+    pub fn failed(&mut self, service: &ServiceKey, version: u64, now: Instant) -> bool {
+        let sent = |plan: &&mut Plan| plan.intent.version == version && plan.stage == Stage::Sent;
+        let Some(plan) = self.plans.get_mut(service).filter(sent) else { return false };
+        plan.stage = Stage::Failed { retry: now + Duration::from_millis(250 << plan.failures.min(7)) };
+        plan.failures = plan.failures.saturating_add(1);
+        plan.failures == 1
+    }
+
+    pub fn retry_due(&self) -> Option<Instant> {
+        self.plans
+            .values()
+            .filter_map(|plan| if let Stage::Failed { retry } = plan.stage { Some(retry) } else { None })
+            .min()
+    }
+
+    pub fn retries(&mut self, now: Instant) -> Vec<Intent> {
+        self.send(|stage| matches!(stage, Stage::Failed { retry } if *retry <= now))
+    }
+
+    fn send(&mut self, due: impl Fn(&Stage) -> bool) -> Vec<Intent> {
+        let plans = self.plans.values_mut().filter(|plan| due(&plan.stage));
+        plans
+            .map(|plan| {
+                plan.stage = Stage::Sent;
+                plan.intent.clone()
+            })
+            .collect()
+    }
+
+    fn remove(&mut self, service: &ServiceKey) -> Option<Intent> {
+        let intent = self.plans.remove(service)?.intent;
+        self.bytes -= intent.weight();
+        Some(intent)
+    }
+}
+
+impl Intent {
+    /// About its length as JSON.
+    fn weight(&self) -> usize {
+        let record = match &self.record {
+            Record::Waiting(trouble) => 40 + trouble.message.len(),
+            record => record.grants().iter().map(|Grant { pool, .. }| 64 + pool.len()).sum(),
+        };
+        80 + self.service.namespace().len() + self.service.name().len() + record
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_format_is_stable() {
+        let stored = concat!(
+            r#"[{"service":"a/db","version":6,"record":"none"},"#,
+            r#"{"service":"a/dns","version":7,"record":{"waiting":{"reason":"NoPool","message":"none"}}},"#,
+            r#"{"service":"a/web","version":8,"record":{"assigned":[{"address":"198.51.100.7","pool":"lan"}]}}]"#
+        );
+        assert_eq!(&*Ledger::inherit(stored).unwrap().store(Instant::now()), stored);
+    }
+}

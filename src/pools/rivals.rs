@@ -1,0 +1,62 @@
+//! Notices another controller that undoes our status writes, and slows us down instead of fighting.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use crate::model::{
+    balancer::{Grant, Record},
+    service::{Service, ServiceKey, ServiceKind},
+};
+
+/// So many rewrites are repaired at once: they may have been accidents.
+const TOLERATED: u32 = 2;
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Default)]
+pub struct Rivals(BTreeMap<ServiceKey, Rivalry>);
+
+pub struct Rivalry {
+    rewrites: u32,
+    last: Instant,
+    /// What the Service had, in case the rival erased our record too.
+    pub former: Box<[Grant]>,
+}
+
+impl Rivals {
+    pub fn observe(&mut self, old: &Service, new: Option<&Service>, now: Instant) {
+        let same = |new: &&Service| new.uid == old.uid && new.kind == ServiceKind::LoadBalancer;
+        let Some((before, after)) = old.balancer.as_ref().zip(new.filter(same).and_then(|new| new.balancer.as_ref()))
+        else {
+            self.0.remove(&old.key);
+            return;
+        };
+        let undone = before.record != Record::None && before.intact && (after.record == Record::None || !after.intact);
+        if undone && old.kind == ServiceKind::LoadBalancer {
+            let rewrites = self.0.get(&old.key).map_or(0, |rivalry| rivalry.rewrites).saturating_add(1);
+            self.0.insert(old.key.clone(), Rivalry { rewrites, last: now, former: before.grants().into() });
+        }
+    }
+
+    pub fn get(&mut self, service: &ServiceKey, now: Instant) -> Option<&Rivalry> {
+        if self.0.get(service)?.ends() <= now {
+            self.0.remove(service);
+        }
+        self.0.get(service)
+    }
+}
+
+impl Rivalry {
+    /// When we may write again; unset unless it has become a fight.
+    pub fn truce(&self) -> Option<Instant> {
+        let doublings = self.rewrites.checked_sub(TOLERATED + 1)?.min(16);
+        Some(self.last + (FIRST_PAUSE * (1 << doublings)).min(LONGEST_PAUSE))
+    }
+
+    pub fn ends(&self) -> Instant {
+        self.last + FORGOTTEN_AFTER
+    }
+}

@@ -1,0 +1,170 @@
+//! Decides what one Service's status should say. It changes an address only at the owner's request.
+
+use std::net::IpAddr;
+
+use super::{barred::Bar, choice::Choice, troubles};
+use crate::model::{
+    address_set::Family,
+    balancer::{Class, Grant, Record, Stack, Trouble},
+    pool::Pool,
+    service::ServiceKind,
+};
+
+#[derive(Default)]
+pub struct Verdict {
+    /// The record to write; unset if the status is right as it is.
+    pub write: Option<Record>,
+    /// New addresses that another machine might answer for.
+    pub to_survey: Vec<Grant>,
+    pub troubles: Vec<Trouble>,
+    /// A change to something else could improve its lot.
+    pub unmet: bool,
+}
+
+impl Choice<'_> {
+    /// `former` is what the Service had before a rival erased our record.
+    pub fn verdict(&mut self, former: &[Grant]) -> Verdict {
+        let mut verdict = Verdict::default();
+        let record = if self.service.kind != ServiceKind::LoadBalancer {
+            Record::None
+        } else if self.balancer.class == Class::Other || self.service.skipped.is_some() {
+            return verdict;
+        } else {
+            self.right_record(former, &mut verdict)
+        };
+        let ingress_wrong = !record.grants().is_empty() && !self.balancer.intact;
+        verdict.write = (record != self.balancer.record || ingress_wrong).then_some(record);
+        verdict
+    }
+
+    fn right_record(&mut self, former: &[Grant], verdict: &mut Verdict) -> Record {
+        let balancer = self.balancer;
+        // Without a pool, a Service that does not name us may well be another controller's.
+        let in_charge = balancer.class == Class::Ours || self.cluster.all_pools().next().is_some();
+        if balancer.strays.iter().any(|stray| self.is_a_nodes(*stray)) {
+            verdict.troubles.push(troubles::service_lb());
+        }
+
+        let mut own = balancer.grants().to_vec();
+        if own.is_empty() {
+            own.extend(former.iter().filter(|grant| self.rival_grantee(grant.address).is_none()).cloned());
+        }
+        if own.is_empty() {
+            if let Some(foreign) = self.foreign_status() {
+                verdict.troubles.extend(in_charge.then_some(foreign));
+                verdict.unmet = true;
+                return Record::None;
+            }
+            own.extend(balancer.strays.iter().filter_map(|stray| self.adopt(*stray)));
+        }
+
+        let mut grants = match self.wanted(&own, verdict) {
+            Ok(grants) => grants,
+            Err(unmet) if own.is_empty() => {
+                verdict.unmet = true;
+                verdict.troubles.push(unmet.clone());
+                return if in_charge && balancer.intact { Record::Waiting(unmet.into()) } else { Record::None };
+            }
+            Err(unmet) => {
+                verdict.unmet = true;
+                verdict.troubles.push(troubles::keeping(unmet, &own));
+                own.clone()
+            }
+        };
+        for grant in &mut grants {
+            if own.iter().any(|kept| kept.address == grant.address) {
+                self.review(grant, verdict);
+            } else if self.inventory.holders(grant.address).next().is_none() {
+                verdict.to_survey.push(grant.clone());
+            }
+        }
+        Record::Assigned(grants.into())
+    }
+
+    /// All the addresses that the Service should have, or the first obstacle.
+    fn wanted(&mut self, own: &[Grant], verdict: &mut Verdict) -> Result<Vec<Grant>, Trouble> {
+        let balancer = self.balancer;
+        if let Some(fault) = balancer.request.as_ref().and_then(|request| request.fault.as_ref()) {
+            return Err(troubles::invalid(fault));
+        }
+        let served = |address: &&IpAddr| balancer.families.iter().any(|family| family == Family::of(**address));
+        if let Some(odd) = balancer.requested().iter().find(|address| !served(address)) {
+            let family = Family::of(*odd).name();
+            return Err(troubles::family(format!("{odd} is of the family {family}, which spec.ipFamilies lacks")));
+        }
+
+        let mut grants: Vec<Grant> = Vec::new();
+        let mut missing = None;
+        for family in balancer.families.iter() {
+            let before = grants.len();
+            for address in balancer.requested().iter().filter(|address| Family::of(**address) == family) {
+                let kept = own.iter().find(|grant| grant.address == *address);
+                grants.push(kept.map_or_else(|| self.claim(*address), |kept| Ok(kept.clone()))?);
+            }
+            let of_family = || own.iter().filter(|grant| Family::of(grant.address) == family);
+            if grants.len() == before {
+                grants.extend(of_family().filter(|grant| !self.asks_to_leave(grant)).cloned());
+            }
+            if grants.len() == before {
+                let beside = grants.first().or(own.first()).map(|grant| grant.pool.clone());
+                match self.pick(family, beside.as_ref()) {
+                    Ok(grant) => grants.push(grant),
+                    Err(unmet) if balancer.families.stack == Stack::PreferDual => missing = missing.or(Some(unmet)),
+                    Err(unmet) => return Err(unmet),
+                }
+            }
+        }
+        verdict.unmet |= missing.is_some();
+        missing.filter(|_| grants.is_empty()).map_or(Ok(grants), Err)
+    }
+
+    /// True if the Service now names another pool. An edit of the pool that it had never counts.
+    fn asks_to_leave(&self, grant: &Grant) -> bool {
+        self.balancer.requested_pool().is_some_and(|name| {
+            *name != grant.pool && !self.cluster.pool(name).is_some_and(|pool| pool.rules.contains(grant.address))
+        })
+    }
+
+    /// Warns about an address that stays, and follows it to its pool's new name.
+    fn review(&self, grant: &mut Grant, verdict: &mut Verdict) {
+        let address = grant.address;
+        if let Some((other, clash)) = self.rival_grantee(address) {
+            verdict.troubles.push(troubles::sharing_broken(address, &other.key, clash));
+            verdict.unmet = true;
+        }
+        let has_it = |pool: &&Pool| pool.rules.contains(address);
+        let requested = self.balancer.requested_pool();
+        if let Some(pool) = requested.and_then(|name| self.cluster.pool(name)).filter(has_it) {
+            grant.pool = pool.name.clone();
+        } else if self.cluster.pool(&grant.pool).filter(has_it).is_none() {
+            let successor = self.cluster.pool_containing(address);
+            verdict.troubles.push(troubles::left_its_pool(grant, successor.map(|pool| &*pool.name)));
+            // A new name would make the unchanged request look like a wish to leave.
+            if let Some(pool) = successor.filter(|_| requested != Some(&grant.pool)) {
+                grant.pool = pool.name.clone();
+            }
+        }
+    }
+
+    /// Another controller's address is left in place, as its pool may be about to be created.
+    fn foreign_status(&self) -> Option<Trouble> {
+        let balancer = self.balancer;
+        if balancer.class == Class::Ours || balancer.requested_pool().is_some() || !balancer.requested().is_empty() {
+            return None;
+        }
+        let pooled = |stray: IpAddr| self.cluster.pool_containing(stray).is_some();
+        let foreign = balancer.strays.iter().copied().find(|stray| !pooled(*stray) && !self.is_a_nodes(*stray));
+        (foreign.is_some() || balancer.proxied).then(|| troubles::foreign(foreign))
+    }
+
+    fn adopt(&self, address: IpAddr) -> Option<Grant> {
+        let pool = self.cluster.pool_containing(address)?;
+        // The controller that we replace may still have it on an interface.
+        let barred = self.inventory.barred().get(&address).is_some_and(|bar| !matches!(bar, Bar::Interface(_)));
+        (!barred && self.rival_grantee(address).is_none()).then(|| Grant { address, pool: pool.name.clone() })
+    }
+
+    fn is_a_nodes(&self, address: IpAddr) -> bool {
+        matches!(self.inventory.barred().get(&address), Some(Bar::Node(_)))
+    }
+}
