@@ -54,6 +54,11 @@ pub enum Command {
     Rebalance(RebalanceFlags),
     /// Remove all that extip put on this node, and nothing else; needs no API server
     Cleanup(CleanupFlags),
+    /// Print the definition of AddressPool, for kubectl apply
+    Crd,
+    /// Print what extip needs to take over from another load balancer; changes nothing
+    #[command(subcommand)]
+    Migrate(Migration),
     /// Print the completion script for a shell
     Completions {
         /// The shell that will read the script
@@ -61,6 +66,16 @@ pub enum Command {
     },
     /// Print the manual page
     Man,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Migration {
+    /// Print AddressPools for MetalLB's pools, annotations that pin today's addresses, and what does not carry over
+    Metallb {
+        /// Read these manifests instead of the cluster; - is standard input
+        #[arg(long, short, value_name = "FILE", num_args = 1..)]
+        file: Vec<PathBuf>,
+    },
 }
 
 #[derive(Debug, Args)]

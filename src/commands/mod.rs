@@ -1,9 +1,11 @@
 //! What a person runs, as against the agent. Each command has its own module.
 
+mod crd;
 mod doctor;
 mod drain;
 mod explain;
 mod manual;
+mod migrate;
 mod moves;
 mod output;
 mod rebalance;
@@ -12,7 +14,7 @@ mod view;
 
 use std::process::ExitCode;
 
-use crate::cli::{Cli, Command};
+use crate::cli::{Cli, Command, Migration};
 pub use output::tell;
 
 pub fn run(command: &Command, cli: &Cli) -> anyhow::Result<ExitCode> {
@@ -24,6 +26,8 @@ pub fn run(command: &Command, cli: &Cli) -> anyhow::Result<ExitCode> {
         Command::Undrain(flags) => block_on(drain::undrain(cli, flags)),
         Command::Rebalance(flags) => block_on(rebalance::run(cli, flags)),
         Command::Cleanup(_) => anyhow::bail!("this build cannot clean up"),
+        Command::Crd => crd::run(),
+        Command::Migrate(Migration::Metallb { file }) => block_on(migrate::metallb(file, &cli.cluster.access())),
         Command::Completions { shell } => manual::completions(*shell),
         Command::Man => manual::man_page(),
     }

@@ -20,7 +20,7 @@ use crate::{
 pub use filter::Filter;
 pub use follow::follow;
 use metadata::Names;
-pub use pool::{POOLS_PATH, PoolSpec};
+pub use pool::{POOLS_PATH, PoolSpec, read_selector};
 
 /// Where one kind of object comes from, and how it is read.
 pub struct Source {

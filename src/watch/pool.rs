@@ -120,7 +120,7 @@ impl PoolSpec {
             faults.push("it has no address that is not excluded".to_owned());
         }
         let mut selector = |field: &str, raw: &Option<LabelSelector>| {
-            selector(raw.as_ref()?).map_err(|fault| faults.push(format!("{field}: {fault}"))).ok()
+            read_selector(raw.as_ref()?).map_err(|fault| faults.push(format!("{field}: {fault}"))).ok()
         };
         PoolRules {
             addresses,
@@ -145,7 +145,7 @@ fn ranges(field: &str, typed: &[String], faults: &mut Vec<String>) -> AddressSet
     parsed.filter_map(|range| range.map_err(|fault| faults.push(format!("{field}: {fault}"))).ok()).collect()
 }
 
-fn selector(raw: &LabelSelector) -> Result<Selector, String> {
+pub fn read_selector(raw: &LabelSelector) -> Result<Selector, String> {
     let labels = raw.match_labels.iter().flatten();
     let labels = labels.map(|(key, value)| Ok(Requirement { key: key.clone(), test: Test::In(vec![value.clone()]) }));
     let expressions = raw.match_expressions.iter().flatten().map(|expression| {

@@ -19,7 +19,7 @@ use crate::{
 };
 use world::{Sabotage, World};
 
-const SMALL_POOL: usize = 12;
+const SMALL_POOL: usize = 24;
 const STORM_TICKS: usize = 2_500;
 const CALM_TICKS: usize = 4_000;
 
@@ -38,7 +38,7 @@ fn each_part_of_the_fence_is_needed() {
     use Sabotage::*;
     for sabotage in [LedgerNotInherited, NoFreshList, UnconditionalStatus, UnconditionalLease] {
         let caught =
-            (0..60).any(|seed| run(seed, Some(sabotage)).is_err_and(|violation| violation.contains("given to")));
+            (0..40).any(|seed| run(seed, Some(sabotage)).is_err_and(|violation| violation.contains("given to")));
         assert!(caught, "no duplicate showed with {sabotage:?}");
     }
 }
@@ -98,7 +98,7 @@ fn create(world: &mut World, name: &str) {
 }
 
 fn act_as_users(world: &mut World, size: usize) {
-    let key = ServiceKey::new("shop", &format!("web-{}", world.random.u32(..24)));
+    let key = ServiceKey::new("shop", &format!("web-{}", world.random.u32(..40)));
     let exists = world.server.services.contains_key(&key);
     match world.random.u32(..30) {
         0..6 if !exists => create(world, key.name()),

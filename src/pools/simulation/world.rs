@@ -130,7 +130,8 @@ impl World {
         }
         for index in 0..self.agents.len() {
             for action in self.agents[index].run(&self.server, self.sabotage, now) {
-                let held_up = self.stormy && self.random.u32(..25) == 0;
+                let one_in = if matches!(action, Action::WriteStatus(_)) { 2 } else { 25 };
+                let held_up = self.stormy && self.random.u32(..one_in) == 0;
                 let delay = Duration::from_millis(self.random.u64(..if held_up { 4_000 } else { 30 }));
                 self.requests.push((now + delay, self.agents[index].process, action));
             }
