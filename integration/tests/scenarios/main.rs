@@ -9,6 +9,7 @@ mod drift;
 mod eligibility;
 mod failover;
 mod ownership;
+mod port_guard;
 mod routing;
 mod scale;
 mod the_lab;
