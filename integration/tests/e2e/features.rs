@@ -7,7 +7,6 @@ use std::net::IpAddr;
 use extip_lab::*;
 
 use crate::cluster::{self, Cluster, SLOW};
-use crate::receiver::Receiver;
 
 const SECRET: &str = "not-much-of-a-secret";
 const KUBELET_PORT: u16 = 10250;
@@ -16,7 +15,7 @@ const KUBELET_PORT: u16 = 10250;
 fn every_feature_works_with_every_granted_verb_and_no_other() {
     let lab = cluster::lab();
     let cluster = Cluster::start(&lab);
-    let receiver = Receiver::start(&lab);
+    let receiver = Receiver::https(&lab);
     cluster.deploy_web();
     install_with_everything_on(&cluster, &receiver);
 

@@ -3,7 +3,6 @@
 mod audit;
 mod cluster;
 mod machine;
-mod receiver;
 mod web;
 
 mod features;
