@@ -32,8 +32,7 @@ use background::Background;
 use journal::Journal;
 use pipeline::Pipeline;
 use reporter::Reporter;
-use start::Signals;
-pub use start::run;
+pub use start::{Signals, run};
 use surroundings::Fact;
 use watches::Watches;
 

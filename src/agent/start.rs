@@ -34,7 +34,7 @@ pub fn run(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<()> {
 pub struct Signals([Signal; 2]);
 
 impl Signals {
-    fn new() -> anyhow::Result<Self> {
+    pub fn new() -> anyhow::Result<Self> {
         Ok(Signals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
     }
 

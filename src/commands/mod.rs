@@ -1,5 +1,6 @@
 //! What a person runs, as against the agent. Each command has its own module.
 
+mod cleanup;
 mod crd;
 mod doctor;
 mod drain;
@@ -25,7 +26,7 @@ pub fn run(command: &Command, cli: &Cli) -> anyhow::Result<ExitCode> {
         Command::Drain(flags) => block_on(drain::drain(cli, flags)),
         Command::Undrain(flags) => block_on(drain::undrain(cli, flags)),
         Command::Rebalance(flags) => block_on(rebalance::run(cli, flags)),
-        Command::Cleanup(_) => anyhow::bail!("this build cannot clean up"),
+        Command::Cleanup(flags) => block_on(cleanup::run(cli, flags)),
         Command::Crd => crd::run(),
         Command::Migrate(Migration::Metallb { file }) => block_on(migrate::metallb(file, &cli.cluster.access())),
         Command::Completions { shell } => manual::completions(*shell),

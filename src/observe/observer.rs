@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeSet,
-    net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -113,17 +112,15 @@ impl Observer {
             Change::Heartbeat(node) if *node == self.node || self.agents_down.contains(node) => {
                 self.count_agents(view, now)
             }
+            // A pool decides whether an address that we did not assign is claimed.
+            Change::Pool { rules_changed: true, .. } => {
+                let balancers = view.cluster.services.values().filter_map(|service| service.balancer.as_ref());
+                balancers.flat_map(|balancer| &balancer.strays).for_each(|stray| self.holdings.touch(*stray, now));
+            }
             Change::WebhookProgress => {
                 self.webhooks.iter_mut().for_each(|webhooks| webhooks.follow(view, &self.holdings))
             }
             _ => {}
-        }
-    }
-
-    /// For an address whose claims have changed with a pool rather than with a Service.
-    pub fn touch(&mut self, address: IpAddr, now: Instant) {
-        if self.started {
-            self.holdings.touch(address, self.tick(now));
         }
     }
 
