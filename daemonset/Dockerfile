@@ -6,7 +6,7 @@ FROM --platform=$BUILDPLATFORM $RUST_IMAGE AS build
 ARG TARGETARCH
 WORKDIR /src
 COPY . .
-RUN scripts/image --arch "$TARGETARCH" --files /image
+RUN scripts/image ${TARGETARCH:+--arch $TARGETARCH} --files /image
 
 FROM scratch
 COPY --from=build /image /
