@@ -166,9 +166,9 @@ fn defaults_in_help() -> BTreeMap<String, Option<String>> {
     let help = run(Command::new(extip_binary()).arg("--help").env_clear(), "");
     let help = help.split_whitespace().collect::<Vec<_>>().join(" ");
     let flags = help.split("[env: ").skip(1).map(|rest| {
-        let (variable, rest) = rest.split_once("=]").expect("an unset variable");
+        let (variable, rest) = rest.split_once(']').expect("a closing bracket");
         let default = rest.strip_prefix(" [default: ").and_then(|rest| rest.split_once(']'));
-        (variable.to_owned(), default.map(|(default, _)| default.to_owned()))
+        (variable.trim_end_matches('=').to_owned(), default.map(|(default, _)| default.to_owned()))
     });
     flags.collect()
 }
