@@ -2,6 +2,7 @@
 
 mod background;
 mod journal;
+mod leadership;
 mod pipeline;
 mod reporter;
 mod start;
@@ -30,6 +31,7 @@ use crate::{
 };
 use background::Background;
 use journal::Journal;
+use leadership::Leadership;
 use pipeline::Pipeline;
 use reporter::Reporter;
 pub use start::{Signals, run};
@@ -48,6 +50,7 @@ struct Agent {
     wire: Wire,
     reporter: Reporter,
     journal: Journal,
+    leadership: Leadership,
     background: Background,
     started: Instant,
     renewal_period: Duration,
@@ -69,13 +72,16 @@ impl Agent {
                 Some(fact) = self.facts.recv() => {
                     self.read_clock();
                     self.pipeline.learn(fact);
+                    self.leadership.look_around(&self.pipeline);
                 }
+                Some(answer) = self.leadership.answers.recv() => self.leadership.answered(answer),
                 _ = self.watches.updates.recv_many(&mut updates, BATCH) => {
                     self.read_clock();
                     updates.drain(..).for_each(|update| self.cluster_says(update));
                 }
             }
         }
+        self.leadership.release(&self.background).await;
         info!("stopping; addresses stay in place for the next agent, and extip cleanup removes them");
         Ok(())
     }
@@ -83,6 +89,7 @@ impl Agent {
     /// Does all that is due, and returns when more will be.
     fn advance(&mut self) -> anyhow::Result<Instant> {
         let now = self.read_clock();
+        self.leadership.advance(&mut self.pipeline, &mut self.watches, &mut self.background);
         let Pipeline { placement, now: moment, .. } = &mut self.pipeline;
         let is_due = placement.timer().is_some_and(|due| due <= *moment);
         self.wire.receive(is_due, |link, frame| placement.handle(*moment, Event::Heard(link, frame)));
@@ -101,7 +108,10 @@ impl Agent {
         }
         let placement_due = self.pipeline.placement.due().map(|due| self.started + due.since(Moment::default()));
         let reporter_due = self.reporter.advance(&mut self.pipeline, now);
-        Ok([placement_due, reporter_due].into_iter().flatten().fold(self.next_renewal, Instant::min))
+        Ok([placement_due, self.leadership.due(&self.pipeline), reporter_due]
+            .into_iter()
+            .flatten()
+            .fold(self.next_renewal, Instant::min))
     }
 
     fn act(&mut self, action: Action) -> anyhow::Result<()> {
@@ -117,6 +127,9 @@ impl Agent {
                 if let Some(link) = self.pipeline.placement.network().link(link) {
                     self.wire.send(link, &frame)?;
                 }
+            }
+            Action::Surveyed { address, answered } => {
+                self.leadership.surveyed(&self.pipeline.cluster, address, answered)
             }
             news => self.journal.tell(&news, &self.pipeline.claims, &self.pipeline.placement),
         }
@@ -139,6 +152,7 @@ impl Agent {
             Notice::Network(network) => {
                 self.wire.close_missing(&network);
                 self.pipeline.network_changed(network);
+                self.leadership.look_around(&self.pipeline);
             }
             Notice::Bound(address) => self.pipeline.tell(Event::Bound(address)),
             Notice::Failed { address, error } => {
@@ -165,6 +179,7 @@ impl Agent {
                 _ => {}
             }
             self.pipeline.changed(&change);
+            self.leadership.changed(&self.pipeline.cluster, &change);
         }
     }
 

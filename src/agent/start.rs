@@ -9,7 +9,7 @@ use tokio::{
 };
 use tracing::info;
 
-use super::{Agent, Background, Journal, Pipeline, Reporter, Watches, surroundings};
+use super::{Agent, Background, Journal, Leadership, Pipeline, Reporter, Watches, surroundings};
 use crate::{
     api::Api,
     claims::Screen,
@@ -17,6 +17,7 @@ use crate::{
     cluster::Kind,
     leases::publisher::{Publisher, heartbeat_period},
     model::Name,
+    observe::events::Events,
     placement::{self, Event, Placement},
     serve,
     wire::Wire,
@@ -79,6 +80,13 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
     let publisher =
         (!flags.dry_run).then(|| Publisher { api: api.clone(), namespace: namespace.clone(), node: node.clone() });
     let reporter = Reporter::start(publisher, heartbeat_period(flags.address_lifetime), &mut background);
+    let mut events = Events::default();
+    if !flags.dry_run {
+        let (handle, sender) = Events::new(api.clone(), node.clone());
+        background.keep("Events", sender);
+        events = handle;
+    }
+    let leadership = Leadership::start(&api, &namespace, &node, flags, events, &mut background);
 
     Ok(Agent {
         pipeline,
@@ -89,6 +97,7 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
         wire: Wire::default(),
         reporter,
         journal: Journal::new(flags.dry_run),
+        leadership,
         background,
         started: Instant::now(),
         // Leaves an agent that dies at the worst moment two thirds of the lifetime to come back.

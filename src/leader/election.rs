@@ -7,6 +7,7 @@ use crate::model::{Name, leader::LeaderLease};
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 /// How long an unchanged Lease is respected, by our own clock.
 pub const PATIENCE: Duration = Duration::from_secs(9);
+const SUSPECT_PATIENCE: Duration = Duration::from_millis(700);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 
@@ -80,6 +81,13 @@ impl Election {
         self.failures = 0;
         self.due = Some(now + self.wait_for_turn());
         self.tenure.take().map(|_| Turn::Lost)
+    }
+
+    /// `node` seems to be lost. If it leads, it is given only a moment to renew.
+    pub fn suspect(&mut self, node: &str, now: Instant) {
+        if !self.leads() && self.seen.iter().flatten().any(|lease| lease.node() == node) {
+            self.due = self.due.min(Some(now + SUSPECT_PATIENCE));
+        }
     }
 
     /// When `poll` next has something to do.
@@ -186,6 +194,16 @@ mod tests {
         let write = poll(&mut election, start + PATIENCE * 3).unwrap();
         assert_eq!((write.version, &*write.ledger), (Some(2), "left over"));
         assert_eq!(election.written(Written::At(3), start), Some(Turn::Gained { ledger: "left over".into() }));
+    }
+
+    #[test]
+    fn a_leader_on_a_lost_node_is_not_waited_out() {
+        let (mut election, now) = (election("n1"), Instant::now());
+        election.observe(held_by("n2_a", 1), now);
+        election.suspect("n3", now);
+        assert_eq!(poll(&mut election, now + SUSPECT_PATIENCE), None);
+        election.suspect("n2", now);
+        assert!(poll(&mut election, now + SUSPECT_PATIENCE).is_some());
     }
 
     #[test]

@@ -123,7 +123,8 @@ impl Tenure {
 
     pub fn due(&self, now: Instant) -> Option<Instant> {
         let agenda = self.agenda.due(now).filter(|_| self.has_room());
-        let dues = [agenda, self.ledger.retry_due(), self.pool_status_due, self.recheck_due(now)];
+        let stale = (!self.barred_known).then_some(now);
+        let dues = [agenda, stale, self.ledger.retry_due(), self.pool_status_due, self.recheck_due(now)];
         dues.into_iter().flatten().min().filter(|_| !self.paused)
     }
 

@@ -24,7 +24,8 @@ fn a_waiting_service_is_told_why_and_served_once_the_cause_is_gone() {
     lab.eventually_warns(web.apply(), "NoPool", "no AddressPool exists");
 
     // Network, gateway, client, stranger, two nodes, an external IP, two free addresses, broadcast.
-    let addresses = ["198.51.100.0 - 198.51.100.3", "198.51.100.11-198.51.100.12", "198.51.100.50-198.51.100.52", "198.51.100.255"];
+    let addresses =
+        ["198.51.100.0 - 198.51.100.3", "198.51.100.11-198.51.100.12", "198.51.100.50-198.51.100.52", "198.51.100.255"];
     lab.define_pools();
     lab.pool("lan", json!({ "addresses": addresses }));
     web.eventually_gets([v4(51)]);
@@ -52,10 +53,12 @@ fn a_waiting_service_is_told_why_and_served_once_the_cause_is_gone() {
     lab.service("web").apply();
     pinned.eventually_gets([v4(51)]);
     assert_eq!(web.assignment(), Value::Null);
-    lab.stranger().remove_address("198.51.100.3/24");
+    lab.stranger().remove_address(v4(3));
     late.eventually_gets([v4(3)]);
     pinned.delete();
-    eventually_eq("what is bound", ips([v4(3), v4(50), v4(52), v4(70), v6(0x100)]), || lab.placement().into_keys().collect());
+    eventually_eq("what is bound", ips([v4(3), v4(50), v4(52), v4(70), v6(0x100)]), || {
+        lab.placement().into_keys().collect()
+    });
 }
 
 #[scenario]
@@ -87,7 +90,10 @@ fn a_bad_pool_reports_its_fault_and_the_others_apply_their_rules() {
 
     let (edge, address) = (json!({ "matchLabels": { "tier": "edge" } }), ip("203.0.113.50"));
     lab.node(2).label("tier", "edge");
-    lab.pool("dmz", json!({ "addresses": [address], "namespaceSelector": edge, "nodeSelector": edge, "interfaces": ["vlan0"] }));
+    lab.pool(
+        "dmz",
+        json!({ "addresses": [address], "namespaceSelector": edge, "nodeSelector": edge, "interfaces": ["vlan0"] }),
+    );
     let service = lab.service("three").load_balancer();
     lab.eventually_warns(service.apply(), "PoolExhausted", "lan, overlapping");
     lab.api().patch("/api/v1/namespaces/default", &json!({ "metadata": { "labels": { "tier": "edge" } } }));

@@ -32,7 +32,11 @@ fn two_hundred_services_get_an_address_each_while_leaders_are_frozen_and_killed(
             let first = format!("\"default/web-{}\"", round * 50);
             let assigned = || api.find(&path_of(&batch[0])).is_some_and(|it| it["status"]["conditions"].is_array());
             eventually("the leader is writing", || ledger(&lab).contains(&first) || assigned());
-            if round % 2 == 0 { leader.agent().freeze() } else { leader.agent().kill() }
+            if round % 2 == 0 {
+                leader.agent().freeze()
+            } else {
+                leader.agent().kill()
+            }
             // The last leader is left to expire.
             if round < 3 {
                 depose(&lab);
@@ -94,7 +98,10 @@ fn a_successor_honours_the_write_that_a_frozen_leader_has_yet_to_send() {
     assert!(rival.ingress().is_empty());
 
     second.stop();
-    assert_eq!(lab.api().get(&lab.leader_lease())["spec"]["holderIdentity"].as_str().filter(|it| it.starts_with("n2")), None);
+    assert_eq!(
+        lab.api().get(&lab.leader_lease())["spec"]["holderIdentity"].as_str().filter(|it| it.starts_with("n2")),
+        None
+    );
     promised.delete();
     rival.eventually_gets([v4(60)]);
 }

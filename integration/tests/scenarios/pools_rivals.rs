@@ -63,8 +63,7 @@ fn the_switch_from_metallb_and_the_way_back_change_no_address() {
     let statuses = || services.each_ref().map(Service::ingress);
     let before = statuses();
     // The stranger stands in for a speaker.
-    let speaker = ["198.51.100.205/32", "2001:db8::105/128", "198.51.100.200/32"];
-    speaker.iter().for_each(|address| lab.stranger().add_address(address));
+    addresses.iter().for_each(|address| lab.stranger().add_address(address));
 
     let migration = lab.extip(&["migrate", "metallb"]);
     assert_eq!(migration.code, Some(0), "{}", migration.stderr);
@@ -78,7 +77,7 @@ fn the_switch_from_metallb_and_the_way_back_change_no_address() {
     lab.eventually_serves([v4(201)]);
     assert!(addresses.iter().all(|address| lab.holders(address).is_empty()), "the speaker still answers");
 
-    speaker.iter().for_each(|address| lab.stranger().remove_address(address));
+    addresses.iter().for_each(|address| lab.stranger().remove_address(address));
     lab.eventually_serves(addresses);
     api.kubectl(&["delete", "ipaddresspools.metallb.io", "--all"], "");
     lab.client().eventually_reaches(addresses);

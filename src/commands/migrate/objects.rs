@@ -91,7 +91,8 @@ impl Objects {
                 self.unsupported.push(format!("{kind} {name}: extip does not speak BGP"));
             }
             "AddressPool" => self.unsupported.push(format!("AddressPool {name}: {TOO_OLD}")),
-            _ => {}
+            _ if kind.ends_with("Status") || kind.ends_with("State") || object["apiVersion"].is_null() => {}
+            _ => bail!("{name} is of the kind {kind:?}, which MetalLB does not have"),
         }
         Ok(())
     }

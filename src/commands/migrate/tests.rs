@@ -62,6 +62,7 @@ fn bad_input_is_named() {
     for (input, named) in [
         (POOL.replace("10.0.0.0/24", "10.0.0.9-10.0.0.1"), "lan: addresses: range \"10.0.0.9-10.0.0.1\" is reversed"),
         (POOL.replace("[10.0.0.0/24]", "7"), "cannot read IPAddressPool lan"),
+        (POOL.replace("IPAddressPool", "IpAddressPool\napiVersion: metallb.io/v1beta1"), "kind \"IpAddressPool\""),
         (POOL.replace("]}", "}"), "line 3"),
         (format!("{POOL}---\n{}", POOL.replace("10.0", "10.1")), "two different IPAddressPools are named lan"),
     ] {
