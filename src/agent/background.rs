@@ -29,6 +29,11 @@ impl Background {
         self.tasks.spawn_on(named, &self.runtime);
     }
 
+    /// For short tasks, whose end is no failure.
+    pub fn runtime(&self) -> Handle {
+        self.runtime.clone()
+    }
+
     pub async fn run<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> anyhow::Result<T> {
         Ok(self.runtime.spawn(task).await?)
     }

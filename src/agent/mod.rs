@@ -3,6 +3,7 @@
 mod background;
 mod journal;
 mod leadership;
+mod monitoring;
 mod pipeline;
 mod reporter;
 mod start;
@@ -25,13 +26,13 @@ use crate::{
     cluster::{Change, Kind, Update},
     model::{network::LinkIndex, text::printable},
     placement::{Action, Event, Moment},
-    serve::{Question, Topic},
     wire::Wire,
     worker::{Binding, Notice, OpenPorts, Order, Worker},
 };
 use background::Background;
 use journal::Journal;
 use leadership::Leadership;
+use monitoring::Monitoring;
 use pipeline::Pipeline;
 use reporter::Reporter;
 pub use start::{Signals, run};
@@ -45,12 +46,12 @@ struct Agent {
     pipeline: Pipeline,
     watches: Watches,
     facts: mpsc::Receiver<Fact>,
-    questions: mpsc::Receiver<Question>,
     worker: Worker,
     wire: Wire,
     reporter: Reporter,
     journal: Journal,
     leadership: Leadership,
+    monitoring: Monitoring,
     background: Background,
     started: Instant,
     renewal_period: Duration,
@@ -68,7 +69,11 @@ impl Agent {
                 () = pause_until(due) => {}
                 () = self.wire.readable() => {}
                 notice = self.worker.next() => self.kernel_says(notice?),
-                Some(question) = self.questions.recv() => self.answer(question),
+                question = self.monitoring.next() => {
+                    if let Some(question) = question {
+                        self.monitoring.answer(question, &self.pipeline, &self.leadership.election);
+                    }
+                }
                 Some(fact) = self.facts.recv() => {
                     self.read_clock();
                     self.pipeline.learn(fact);
@@ -108,13 +113,15 @@ impl Agent {
         }
         let placement_due = self.pipeline.placement.due().map(|due| self.started + due.since(Moment::default()));
         let reporter_due = self.reporter.advance(&mut self.pipeline, now);
-        Ok([placement_due, self.leadership.due(&self.pipeline), reporter_due]
+        let monitoring_due = self.monitoring.advance(&self.pipeline, &mut self.leadership.election);
+        Ok([placement_due, monitoring_due, self.leadership.due(&self.pipeline), reporter_due]
             .into_iter()
             .flatten()
             .fold(self.next_renewal, Instant::min))
     }
 
     fn act(&mut self, action: Action) -> anyhow::Result<()> {
+        self.monitoring.count(&action);
         match action {
             Action::Bind { address, link, expires } => {
                 self.worker.order(Order::Bind(self.binding(address, link, expires)))
@@ -159,11 +166,12 @@ impl Agent {
                 self.pipeline.tell(Event::BindFailed(address, printable(&error).into()))
             }
             Notice::Lost(address) => self.pipeline.tell(Event::Lost(address)),
-            Notice::Load { .. } => {}
+            Notice::Load { queued, retries } => self.monitoring.metrics.load(queued, retries),
         }
     }
 
     fn cluster_says(&mut self, update: Update) {
+        self.monitoring.metrics.watched(&update, Instant::now().into_std());
         for change in self.pipeline.cluster.apply(update) {
             match &change {
                 Change::Service { key, old } => {
@@ -180,17 +188,8 @@ impl Agent {
             }
             self.pipeline.changed(&change);
             self.leadership.changed(&self.pipeline.cluster, &change);
+            self.monitoring.changed(&self.pipeline, &change);
         }
-    }
-
-    fn answer(&self, question: Question) {
-        let answer = match question.topic {
-            Topic::Health => Ok("ok".to_owned()),
-            Topic::Readiness if self.pipeline.is_synced() => Ok("ready".to_owned()),
-            Topic::Readiness => Err("waiting for the first lists from the API server".to_owned()),
-            Topic::Metrics => Ok(String::new()),
-        };
-        question.answer(answer);
     }
 
     fn read_clock(&mut self) -> Instant {

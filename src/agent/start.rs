@@ -9,7 +9,7 @@ use tokio::{
 };
 use tracing::info;
 
-use super::{Agent, Background, Journal, Leadership, Pipeline, Reporter, Watches, surroundings};
+use super::{Agent, Background, Journal, Leadership, Monitoring, Pipeline, Reporter, Watches, surroundings};
 use crate::{
     api::Api,
     claims::Screen,
@@ -19,7 +19,6 @@ use crate::{
     model::Name,
     observe::events::Events,
     placement::{self, Event, Placement},
-    serve,
     wire::Wire,
     worker::{self, Worker},
 };
@@ -72,8 +71,6 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
     for kind in [Kind::Services, Kind::Nodes, Kind::Leases, Kind::AddressPools] {
         watches.need(kind, &mut background);
     }
-    let (questions, server) = serve::listen(flags.observe.listen.address());
-    background.keep("--listen", server);
     let (fact_sender, facts) = mpsc::channel(4);
     background.keep("kube-proxy's health", surroundings::follow_proxy(fact_sender.clone()));
     background.keep("the API server's addresses", surroundings::follow_api_server(api.clone(), fact_sender));
@@ -86,18 +83,20 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
         background.keep("Events", sender);
         events = handle;
     }
+    let monitoring = Monitoring::start(&api, &namespace, &node, flags, events.clone(), &mut background)?;
+    monitoring.start_watches(&mut watches, &mut background);
     let leadership = Leadership::start(&api, &namespace, &node, flags, events, &mut background);
 
     Ok(Agent {
         pipeline,
         watches,
         facts,
-        questions,
         worker,
         wire: Wire::default(),
         reporter,
         journal: Journal::new(flags.dry_run),
         leadership,
+        monitoring,
         background,
         started: Instant::now(),
         // Leaves an agent that dies at the worst moment two thirds of the lifetime to come back.

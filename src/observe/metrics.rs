@@ -118,7 +118,7 @@ impl Metrics {
         all.register("moves", "Addresses that this node took from another", self.moves.clone());
         all.register("failover_seconds", "Time to take over from a lost node or agent", self.failover.clone());
         all.register("bind_seconds", "Time from a new claim to holding the address", self.bind.clone());
-        all.register("conflicts", "Times that a stranger answered for an address", counter(self.conflicts));
+        all.register("conflicts", "Times that another machine claimed a held address", counter(self.conflicts));
         all.register("queue_depth", "Kernel jobs that wait", gauge(self.queued));
         all.register("retries", "Kernel jobs that were retried", counter(self.retries));
 

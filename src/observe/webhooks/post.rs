@@ -48,11 +48,15 @@ pub enum Outcome {
 impl Poster {
     pub fn new(urls: &[Uri], secret_file: Option<PathBuf>) -> anyhow::Result<Self> {
         secret_file.as_deref().map(read_secret).transpose()?;
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but the API client already links it")]
+        let provider = rustls::crypto::ring::default_provider();
         let builder = if urls.iter().any(|url| url.scheme_str() == Some("https")) {
             let advice = "found no CA certificates to verify --notify-url with; set SSL_CERT_FILE";
-            HttpsConnectorBuilder::new().with_native_roots().context(advice)?
+            HttpsConnectorBuilder::new().with_provider_and_native_roots(provider).context(advice)?
         } else {
-            let trust_no_one = rustls::ClientConfig::builder().with_root_certificates(rustls::RootCertStore::empty());
+            let tls =
+                rustls::ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+            let trust_no_one = tls.with_root_certificates(rustls::RootCertStore::empty());
             HttpsConnectorBuilder::new().with_tls_config(trust_no_one.with_no_client_auth())
         };
         // Connections are kept only within a burst: one that the receiver has closed would cost a retry.
