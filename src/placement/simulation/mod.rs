@@ -1,1 +1,156 @@
+//! Runs placement on simulated nodes, under seeded faults and a simulated clock.
+//!
+//! `SIMULATION_SEEDS=17` or `=0..5000` picks the seeds, `SIMULATION_NODES` the size of the large
+//! cluster, and `SIMULATION_TRACE=1` prints every action.
 
+mod checks;
+mod faults;
+mod machine;
+mod world;
+
+use std::{env, ops::Range, time::Duration};
+
+use super::Rule;
+use checks::{Checks, LOOK_EVERY};
+use faults::Fault;
+use world::{LIFETIME, World};
+
+/// Once faults stop, everything must be right within this.
+const CALM_BOUND: Duration = Duration::from_secs(10);
+
+#[test]
+fn the_invariants_hold_under_random_faults() {
+    let (passed, failed): (Vec<_>, Vec<_>) = seeds().map(|seed| simulate(seed, None)).partition(Result::is_ok);
+    let failures: Vec<String> = failed.into_iter().filter_map(Result::err).collect();
+    assert!(failures.is_empty(), "replay with scripts/simulate SEED:\n{}", failures.join("\n"));
+    let steps: u64 = passed.into_iter().flatten().sum();
+    println!("{steps} steps");
+}
+
+#[test]
+fn each_broken_rule_is_caught() {
+    for (rule, invariant) in [
+        (Rule::LivePeerKeepsItsAddresses, "moved without a cause"),
+        (Rule::LoserYields, "lasting duplicate"),
+        (Rule::ExpiredAddressesAreTaken, "not exactly one eligible holder"),
+    ] {
+        let caught = (1..100).any(|seed| simulate(seed, Some(rule)).is_err_and(|failure| failure.contains(invariant)));
+        assert!(caught, "{rule:?} was broken, and nothing reported {invariant:?}");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    assert_eq!(simulate(3, None), simulate(3, None));
+}
+
+#[test]
+fn a_large_cluster_fails_over_as_fast_and_each_node_sends_as_little() {
+    let large = env::var("SIMULATION_NODES").map_or(200, |nodes| nodes.parse().unwrap());
+    for nodes in [3, 30, large] {
+        let mut world = World::new(1, nodes, None);
+        world.run_for(Duration::from_secs(1));
+        world.add_services(if env::var_os("SIMULATION_NODES").is_some() { 300 } else { 30 });
+        world.run_for(Duration::from_secs(4));
+
+        world.machines.iter_mut().for_each(|machine| (machine.echoes_sent, machine.others_sent) = (0, 0));
+        world.run_for(Duration::from_secs(2));
+        let most = |count: fn(&machine::Machine) -> u64| world.machines.iter().map(count).max().unwrap() / 2;
+        let (echoes, others) = (most(|machine| machine.echoes_sent), most(|machine| machine.others_sent));
+
+        let victim = (0..nodes).max_by_key(|node| world.machines[*node].addresses.len()).unwrap();
+        let (orphans, crashed) = (world.machines[victim].addresses.clone(), world.now);
+        world.inflict(&Fault::Crash(victim));
+        while orphans.keys().any(|address| world.router_cache[address] == victim) && world.now - crashed < CALM_BOUND {
+            world.run_for(Duration::from_millis(1));
+        }
+        let gap = world.now - crashed;
+        println!(
+            "{nodes} nodes: gap {gap:?}; the busiest idle node sends {echoes} echoes and {others} ARP frames a second"
+        );
+        assert!(gap <= Duration::from_millis(300) && echoes <= 42 && others == 0);
+    }
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(seeds) = env::var("SIMULATION_SEEDS") else { return 1..41 };
+    match seeds.split_once("..") {
+        Some((first, end)) => first.parse().unwrap()..end.parse().unwrap(),
+        None => seeds.parse().map(|seed| seed..seed + 1).unwrap(),
+    }
+}
+
+/// Returns the number of steps taken.
+fn simulate(seed: u64, broken: Option<Rule>) -> Result<u64, String> {
+    let nodes = match seed % 500 {
+        0 => 200,
+        round if round % 50 == 0 => 30,
+        _ => 1 + (seed % 7) as usize,
+    };
+    let (mut world, mut checks) = (World::new(seed, nodes, broken), Checks::default());
+    world.add_services(8);
+    let outcome = (0..6).try_for_each(|_| episode(&mut world, &mut checks));
+    outcome
+        .map(|()| world.steps)
+        .map_err(|failure| format!("seed {seed}, {nodes} nodes, at {:?}: {failure}", world.now))
+}
+
+/// A few faults pile up, are repaired, and the cluster must calm down.
+fn episode(world: &mut World, checks: &mut Checks) -> Result<(), String> {
+    let harmless = world.random.bool();
+    checks.has_cause = !harmless;
+    let (began, mut blocked_at, mut lossy) = (world.now, world.now, false);
+    for _ in 0..world.random.usize(1..6) {
+        let fault = world.random_fault(harmless);
+        lossy |= matches!(fault, Fault::Loss);
+        // A firewall that arrives while an agent is away looks just like a switch that answers for a dead node.
+        checks.has_cause |= match fault {
+            Fault::BlockEcho => {
+                world.machines.iter().any(|machine| machine.agent.as_ref().is_none_or(|agent| agent.stalled))
+            }
+            Fault::Kill(_) | Fault::Stall(_) | Fault::Restart(_) => {
+                world.echo_blocked && world.now - blocked_at < Duration::from_secs(2)
+            }
+            _ => false,
+        };
+        blocked_at = if matches!(fault, Fault::BlockEcho) { world.now } else { blocked_at };
+        world.inflict(&fault);
+        let longest = [50, 500, 3_000, if harmless { 3_000 } else { 25_000 }][world.random.usize(..4)];
+        let span = Duration::from_millis(world.random.u64(..longest));
+        watch(world, checks, span)?;
+    }
+    assert!(!harmless || world.now - began < LIFETIME * 2 / 3);
+    world.repair();
+    watch(world, checks, CALM_BOUND)?;
+    checks.when_calm(world)?;
+    if lossy {
+        world.router_cache.clear();
+    }
+    Checks::router_knows_holders(world)?;
+
+    if world.random.u8(..6) == 0 {
+        let node = world.random.usize(..world.machines.len());
+        checks.has_cause = true;
+        world.inflict(&Fault::Kill(node));
+        watch(world, checks, LIFETIME + Duration::from_secs(2))?;
+        checks.when_calm(world)?;
+        world.repair();
+        watch(world, checks, CALM_BOUND)?;
+    }
+    // Undoing a drain may move a preferred address back.
+    checks.has_cause = true;
+    let hindered: Vec<usize> =
+        (0..world.machines.len()).filter(|node| world.machines[*node].hindrance.is_some()).collect();
+    hindered.into_iter().for_each(|node| world.set_hindrance(node, None));
+    watch(world, checks, Duration::from_secs(3))?;
+    checks.when_calm(world)
+}
+
+fn watch(world: &mut World, checks: &mut Checks, span: Duration) -> Result<(), String> {
+    let end = world.now + span;
+    while world.now < end {
+        world.run_for(LOOK_EVERY.min(end - world.now));
+        checks.always(world)?;
+    }
+    Ok(())
+}
