@@ -89,7 +89,9 @@ impl Ledger {
 
     /// Someone else removed a copy of ours, or it expired.
     pub(super) fn vanished(&mut self, slot: Slot, now: Instant) {
-        if self.drop_copy(slot) && self.fights.lost(slot.address, now) {
+        // A link that goes down takes its IPv6 addresses along, and that is no one's doing.
+        let link_is_up = self.host.link(slot.link).is_some_and(|link| link.carrier);
+        if self.drop_copy(slot) && link_is_up && self.fights.lost(slot.address, now) {
             let (address, link) = (slot.address, self.host.link_name(slot.link));
             self.reports.push_back(Report::Warning(format!(
                 "something keeps removing {address} from {link}, so it is put back more slowly; tell the node's \
@@ -129,8 +131,8 @@ impl Ledger {
         let at_least = self.tick_after(now, address.lifetime.map(|seconds| seconds.saturating_sub(1)));
         if let Some(held) = self.held.get_mut(&slot) {
             held.sighting = sighting;
-            // News can be old, so it never extends an expiry.
-            if held.expires() == address.lifetime.is_some() && held.until <= at_most {
+            // News can be old, so it never extends an expiry. The extra tick is for the time that a dump takes.
+            if held.expires() == address.lifetime.is_some() && held.until <= at_most.saturating_add(1) {
                 return;
             }
         }

@@ -55,7 +55,8 @@ impl World {
 
     pub fn restart(&mut self, settings: &Settings) {
         self.ledger = Ledger::new(settings, self.now, self.random.u64(..));
-        let link = |index| Interface { index, name: format!("eth{index}").into(), ..Interface::default() };
+        let link =
+            |index| Interface { index, name: format!("eth{index}").into(), carrier: true, ..Interface::default() };
         self.ledger.compare_links(LINKS.map(link).into());
         self.overrun();
     }
