@@ -2,6 +2,8 @@
 
 mod agent;
 mod commands;
+#[cfg(test)]
+mod documented;
 mod examples;
 pub mod logging;
 mod observe;

@@ -80,7 +80,7 @@ impl Liveness {
     }
 
     pub fn is_cut_off(&self, link: LinkIndex) -> bool {
-        self.reach.get(&link).is_some_and(Reach::is_cut_off)
+        self.reach.get(&link).is_some_and(Reach::is_cut_off) && self.on_link(link).next().is_some()
     }
 
     pub fn may_take_at(&self, link: LinkIndex) -> Moment {

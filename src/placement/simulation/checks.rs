@@ -67,7 +67,9 @@ impl Checks {
                 [holder] if !is_running(&holder) => {}
                 [holder] if best.is_some() && fitness(holder) == best => self.last_holder.extend([(address, holder)]),
                 ref holders => {
-                    return Err(format!("not exactly one eligible holder: {address} is on {holders:?}, with {rules:?}"));
+                    return Err(format!(
+                        "not exactly one eligible holder: {address} is on {holders:?}, with {rules:?}"
+                    ));
                 }
             }
         }

@@ -1,5 +1,8 @@
 //! Carries each change in the cluster through the claims to placement. No I/O happens here.
 
+#[cfg(test)]
+mod tests;
+
 use std::{collections::BTreeSet, net::IpAddr};
 
 use tracing::warn;
