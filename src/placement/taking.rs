@@ -288,11 +288,17 @@ impl Placement {
             (None, _) => Known::Stranger(mac),
         };
         away.learn(known, self.now);
-        away.checks %= 32;
+        if away.checks == 32 {
+            away.checks = 1;
+        }
     }
 
     fn waiting(&self, away: &Away) -> Outcome {
         Outcome::of(match away.known {
+            // A busy peer's kernel answers well before its agent speaks, so it gets until the next check.
+            Known::Stranger(mac) if away.checks == 0 && self.peers.with_mac(mac).is_some() => {
+                Status::of(State::Pending)
+            }
             Known::Stranger(mac) => Status { detail: Some(mac.to_string().into()), ..Status::of(State::InUse) },
             Known::Peer { .. } => Status::of(State::Standby),
             // A repair takes milliseconds; saying so would only invite a peer to race us for it.

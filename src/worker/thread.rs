@@ -145,13 +145,15 @@ impl Thread {
         // Renewals join the back of the queue a few at a time: they neither delay real work nor starve.
         if self.mirror.ledger.is_renewing() && self.next_renewal <= start {
             let start = Instant::now();
+            // On a starved CPU each pause costs far more than it says, and addresses would expire.
+            let late = self.mirror.ledger.renewal_is_late(start);
             while self.mirror.ledger.queue_renewal() && self.mirror.step()? {
-                if start.elapsed() >= SLICE || !self.inbox.is_empty() {
+                if start.elapsed() >= SLICE || (!late && !self.inbox.is_empty()) {
                     break;
                 }
             }
             while self.mirror.ledger.is_mid_move() && self.mirror.step()? {}
-            self.next_renewal = Instant::now() + RENEWAL_PAUSE;
+            self.next_renewal = if late { start } else { Instant::now() + RENEWAL_PAUSE };
         }
         Ok(())
     }

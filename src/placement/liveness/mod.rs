@@ -200,7 +200,7 @@ impl Liveness {
             });
             self.findings.append(&mut frames);
             match step {
-                Some((Step::WantsWitness, _)) => drop(wants_witness.insert(key.0)),
+                Some((Step::WantsWitness, _)) => _ = wants_witness.insert(key.0),
                 Some((Step::Died, witness_from)) => self.died(key, witness_from, now),
                 Some((Step::Blocked, _)) => self.findings.push(Finding::EchoBlocked(key)),
                 Some((Step::Sent, _)) | None => {}

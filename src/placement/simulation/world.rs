@@ -189,7 +189,7 @@ impl World {
         }
         match frame.body {
             Body::Announcement { address } if index == self.router() => {
-                drop(self.router_cache.insert(address, index_of(frame.from)))
+                self.router_cache.insert(address, index_of(frame.from));
             }
             Body::Echo { .. } => {}
             _ if index == self.router() => {}

@@ -79,6 +79,8 @@ struct Renewal {
     after: Option<Slot>,
     /// The expiry moved during the walk, so another must follow.
     again: bool,
+    /// From then on the walk is late, and may no longer take its time.
+    late_at: Instant,
 }
 
 impl Ledger {
@@ -125,12 +127,16 @@ impl Ledger {
         self.expiry = now + self.settings.lifetime.clamp(Duration::from_secs(1), Duration::from_secs(365 * 86_400));
         match &mut self.renewal {
             Some(walk) => walk.again = true,
-            None => self.renewal = Some(Renewal { after: None, again: false }),
+            None => self.renewal = Some(Renewal { after: None, again: false, late_at: now + (self.expiry - now) / 6 }),
         }
     }
 
     pub fn is_renewing(&self) -> bool {
         self.renewal.is_some()
+    }
+
+    pub fn renewal_is_late(&self, now: Instant) -> bool {
+        self.renewal.as_ref().is_some_and(|walk| walk.late_at <= now)
     }
 
     /// When `next_change` has something to do, if nothing else happens first.
