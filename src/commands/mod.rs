@@ -3,6 +3,8 @@
 mod cleanup;
 mod crd;
 mod doctor;
+#[cfg(test)]
+mod documented;
 mod drain;
 mod explain;
 mod manual;

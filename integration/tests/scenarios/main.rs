@@ -3,6 +3,7 @@
 mod api_faults;
 mod binding;
 mod command_line;
+mod commands;
 mod conflicts;
 mod continuity;
 mod drift;

@@ -136,3 +136,11 @@ fn a_permission_is_missed_only_where_it_is_used() {
         facts.settings.every_node = true;
     });
 }
+
+#[test]
+fn every_check_is_in_the_manual() {
+    let page = crate::commands::documented::page("commands.md");
+    for (check, _) in CHECKS {
+        assert!(page.contains(&format!("| `{check}` |")), "{check}");
+    }
+}
