@@ -17,7 +17,7 @@ use crate::{
     cli::{Cli, DrainFlags},
     cluster::Kind,
     model::{Name, node::DRAIN_ANNOTATION, state::State},
-    placement::eligibility::Merit,
+    placement::eligibility::{Merit, reason_to_move},
 };
 
 pub async fn drain(cli: &Cli, flags: &DrainFlags) -> anyhow::Result<ExitCode> {
@@ -120,11 +120,11 @@ async fn follow(
     outcome
 }
 
+/// A report from a dead agent is believed until another node has the address.
 fn held_by(view: &View, node: &Name) -> Holders {
-    let reported = view.report(node).into_iter().flat_map(|report| report.entries()).map(|entry| entry.address);
-    let held =
-        reported.filter(|address| view.claims.is_claimed(*address) && view.summary(*address).holders.contains(&node));
-    held.map(|address| (address, node.clone())).collect()
+    let entries = view.report(node).into_iter().flat_map(|report| report.entries());
+    let held = entries.filter(|entry| entry.status.state.is_held() && !has_left(view, entry.address, node));
+    held.map(|entry| (entry.address, node.clone())).collect()
 }
 
 fn unbound_though_every_node_holds(view: &View, node: &Name) -> Option<IpAddr> {
@@ -144,7 +144,7 @@ fn best_merit_of(contenders: &[Contender], node: &Name) -> Option<Merit> {
 /// True if `node` is now the best place for an address, by enough for its holder to let go.
 fn returns(contenders: &[Contender], holder: &Name, node: &Name) -> bool {
     let held_with = contenders.iter().find(|contender| contender.node == holder).and_then(|holder| holder.merit);
-    held_with.zip(best_merit_of(contenders, node)).is_some_and(|(own, best)| own.reason_to_move(best, false).is_some())
+    held_with.zip(best_merit_of(contenders, node)).is_some_and(|(own, best)| reason_to_move(own, best, false).is_some())
 }
 
 /// Why waiting for `holder` to hand the address over would be in vain.
@@ -157,7 +157,7 @@ fn obstacle(view: &View, address: IpAddr, holder: &Name) -> Option<String> {
     if others
         .iter()
         .filter_map(|other| other.merit)
-        .any(|merit| own.is_none_or(|own| own.reason_to_move(merit, false).is_some()))
+        .any(|merit| own.is_none_or(|own| reason_to_move(own, merit, false).is_some()))
     {
         return None;
     }

@@ -11,7 +11,11 @@ use super::{
 };
 use crate::{
     cli::OutputFlag,
-    model::{Name, text::printable},
+    model::{
+        Name,
+        state::{Cause, State},
+        text::printable,
+    },
 };
 
 /// Beyond this many, addresses are counted and not named.
@@ -106,9 +110,15 @@ impl Outcome {
 
 /// True once the address has left `from` for another node, or is no longer wanted anywhere.
 pub fn has_left(view: &View, address: IpAddr, from: &Name) -> bool {
-    let holders = view.summary(address).holders;
-    let is_elsewhere = !holders.is_empty() && !holders.contains(&from);
-    !view.claims.is_claimed(address) || (is_elsewhere && !view.claims_to_hold(from, address))
+    let summary = view.summary(address);
+    let is_elsewhere = !summary.holders.is_empty() && !summary.holders.contains(&from);
+    // A node that was found dead has lost the address, whatever its last report says.
+    let is_lost = summary.source.is_some_and(|(_, entry)| entry.status.cause == Some(Cause::NodeLost))
+        && view
+            .report(from)
+            .and_then(|report| report.get(address))
+            .is_some_and(|entry| entry.status.state == State::Held);
+    !view.claims.is_claimed(address) || (is_elsewhere && (is_lost || !view.claims_to_hold(from, address)))
 }
 
 pub fn too_slow(timeout: Duration) -> String {

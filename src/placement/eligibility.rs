@@ -52,24 +52,6 @@ pub enum Willingness {
     HandsOver,
 }
 
-impl Merit {
-    /// Why a holder of this merit hands over to a node of `theirs`. `requested` is by `extip rebalance`.
-    ///
-    /// A move resets connections, so a node that is merely ranked higher is no reason.
-    pub fn reason_to_move(self, theirs: Merit, requested: bool) -> Option<Cause> {
-        let takes = theirs.willingness == Willingness::Takes;
-        if theirs.endpoint != self.endpoint {
-            (theirs.endpoint < self.endpoint).then_some(Cause::Endpoints)
-        } else if self.willingness == Willingness::HandsOver && theirs.willingness != Willingness::HandsOver {
-            Some(Cause::Drained)
-        } else if takes && theirs.preference < self.preference {
-            Some(Cause::Preferred)
-        } else {
-            (requested && takes && theirs.preference == self.preference).then_some(Cause::Rebalanced)
-        }
-    }
-}
-
 impl<'a> Judge<'a> {
     pub fn new<'m>(address: IpAddr, rules: &'a Rules, mut profiles: impl Iterator<Item = &'m Profile> + Clone) -> Self {
         let on_subnet = |profile: &Profile| {

@@ -148,7 +148,8 @@ impl Follower {
         if error.is_unavailable() {
             self.send(Update::Unavailable(kind)).await;
         }
-        if error.code() == Some(410) || !self.trouble.get_or_insert_default().insert(error.code()) {
+        let is_routine = error.code() == Some(410) || (self.source.quiet && error.code() == Some(404));
+        if is_routine || !self.trouble.get_or_insert_default().insert(error.code()) {
             debug!("cannot watch {kind}: {error}");
         } else if (kind, error.code()) == (Kind::AddressPools, Some(404)) {
             info!("AddressPools are not defined; for LoadBalancer Services run: extip crd | kubectl apply -f -");

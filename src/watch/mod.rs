@@ -29,6 +29,7 @@ pub struct Source {
     filter: Filter,
     names: Names,
     relists: Option<watch::Receiver<u64>>,
+    quiet: bool,
 }
 
 impl Source {
@@ -42,7 +43,12 @@ impl Source {
             Kind::AddressPools => POOLS_PATH.to_owned(),
             Kind::Namespaces => "/api/v1/namespaces".to_owned(),
         };
-        Source { kind, path, filter: filter.clone(), names: Names::default(), relists: None }
+        Source { kind, path, filter: filter.clone(), names: Names::default(), relists: None, quiet: false }
+    }
+
+    /// For commands, whose users did not ask about a kind that the cluster lacks.
+    pub fn quiet(self) -> Self {
+        Source { quiet: true, ..self }
     }
 
     /// Each number sent makes the watch start over with a list; see `Cluster::has_relisted`.

@@ -47,6 +47,13 @@ impl Table {
         self.rows.push(row);
     }
 
+    /// Makes room for rows that are still to come.
+    pub fn widen(&mut self, least: &[usize]) {
+        for (width, least) in self.widths.iter_mut().zip(least) {
+            *width = *least.max(width);
+        }
+    }
+
     pub fn rows(&self) -> usize {
         self.rows.len()
     }

@@ -19,6 +19,7 @@ use rows::{AddressRow, WaitingRow};
 
 const KINDS: [Kind; 3] = [Kind::Services, Kind::Leases, Kind::AddressPools];
 const HEADINGS: [&str; 8] = ["ADDRESS", "SERVICES", "POOL", "HOLDER", "INTERFACE", "STATE", "AGE", "REASON"];
+const USUAL_WIDTHS: [usize; 7] = [15, 24, 8, 12, 9, 9, 4];
 
 /// Both lists are sorted.
 #[derive(Default, Serialize)]
@@ -59,6 +60,7 @@ pub async fn run(cli: &Cli, flags: &StatusFlags) -> anyhow::Result<ExitCode> {
 async fn follow(session: &Session, json: bool) -> anyhow::Result<ExitCode> {
     let mut live = Live::start(session, &KINDS).await?;
     let mut table = Table::with_headings(&HEADINGS);
+    table.widen(&USUAL_WIDTHS);
     let mut shown: Option<Status> = None;
     loop {
         let status = Status::of(&live.view);

@@ -39,7 +39,8 @@ pub struct Permission<'a> {
 impl Session {
     pub async fn open(cli: &Cli) -> anyhow::Result<Session> {
         let api = Api::new(&cli.cluster.access()).await?;
-        let mut session = Session { api, namespace: cli.cluster.namespace(), filter: cli.agent.filter() };
+        let filter = Filter { whole_manifests: false, ..cli.agent.filter() };
+        let mut session = Session { api, namespace: cli.cluster.namespace(), filter };
         let looked_in = session.namespace.clone();
         match &session.other_namespaces().await?[..] {
             [] => {}
@@ -53,7 +54,7 @@ impl Session {
     }
 
     pub fn source(&self, kind: Kind) -> Source {
-        Source::new(kind, &self.namespace, &self.filter)
+        Source::new(kind, &self.namespace, &self.filter).quiet()
     }
 
     /// Lists the kinds side by side. Like an agent, it does without those that only refine the picture.

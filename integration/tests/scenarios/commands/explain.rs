@@ -7,7 +7,7 @@ use super::*;
 /// Two pods, which give the port name `web` different numbers.
 fn add_pods(lab: &Lab) {
     for (pod, address, node, port) in [("web-a", "10.244.1.5", "n1", 8080), (HOSTILE, "10.244.2.5", "n2", 9090)] {
-        lab.api().apply(&json!({
+        lab.api().create(&json!({
             "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
             "metadata": { "name": format!("web-{node}"), "namespace": "shop", "labels": { "kubernetes.io/service-name": "web" } },
             "ports": [{ "name": "http", "port": port }],
@@ -25,7 +25,7 @@ fn explain_tells_the_whole_story_from_any_of_a_services_addresses() {
     let ports = json!([{ "name": "http", "protocol": "TCP", "port": 80, "targetPort": "web" }]);
     let web = lab.service("shop/web").external_ips([v4(50)]).local().spec("ports", ports);
     let web = web.annotation("extip.io/port-guard", HOSTILE);
-    web.apply();
+    lab.api().create(&web.to_json());
 
     let unserved = eventually_prints(&lab, &["explain", "shop/web"], &["State", "NoLocalEndpoint"]);
     assert_line(&unserved, &["Fix", "get a pod ready"]);

@@ -1,25 +1,16 @@
 //! `extip status`.
 
-use std::fs;
 use std::process::Command;
 
 use extip_lab::*;
 
 use super::*;
 
-fn add_pool(lab: &Lab, addresses: &str) {
-    lab.api().kubectl(&["apply", "-f", "-"], &fs::read_to_string(repository().join("daemonset/crd.yaml")).unwrap());
-    let pool = json!({
-        "apiVersion": "extip.io/v1alpha1", "kind": "AddressPool",
-        "metadata": { "name": "lan" }, "spec": { "addresses": [addresses] },
-    });
-    eventually("pools can be created", || lab.api().try_apply(&pool).is_success());
-}
-
 #[scenario]
 fn status_shows_each_address_and_each_service_that_waits() {
     let lab = Lab::builder(2).without_agents().start();
-    add_pool(&lab, "198.51.100.200");
+    lab.define_pools();
+    lab.pool("lan", json!({ "addresses": ["198.51.100.200"] }));
     lab.start_agents();
     lab.stranger().add_address(v4(60));
     lab.service("web").external_ips([v4(50), v6(0x50), v4(60), v4(1)]).apply();
@@ -27,7 +18,7 @@ fn status_shows_each_address_and_each_service_that_waits() {
     lab.service("first").load_balancer().apply();
     eventually_prints(&lab, &["status"], &["198.51.100.200", "default/first", "lan", "Held"]);
     lab.service("second").load_balancer().apply();
-    lab.service("hostile").load_balancer().annotation("extip.io/pool", HOSTILE).apply();
+    lab.api().create(&lab.service("hostile").load_balancer().annotation("extip.io/pool", HOSTILE).to_json());
 
     for parts in [
         &["198.51.100.50", "default/dns,default/web", lab.holder(v4(50)).name(), "eth0", "Held"][..],
