@@ -145,6 +145,7 @@ spec:
                 interfaces:
                   description: The pool's addresses are bound only on interfaces with these names.
                   type: array
+                  maxItems: 64
                   items: {type: string, minLength: 1, maxLength: 15}
             status:
               type: object

@@ -20,6 +20,10 @@ pub fn rules(cluster: &Cluster, claims: &Claims, address: IpAddr) -> Rules {
     if let Some(pool) = services.clone().find_map(|service| cluster.pool_of(service, address)) {
         rules.selectors.extend(pool.rules.node_selector.clone());
         rules.interfaces = pool.rules.interfaces.clone();
+    } else {
+        let mut grants = services.clone().flat_map(|service| &service.balancer).flat_map(|balancer| balancer.grants());
+        let grant = grants.find(|grant| grant.address == address);
+        rules.interfaces.extend(grant.into_iter().flat_map(|grant| grant.interfaces()).map(Name::from));
     }
     for options in services.filter_map(|service| service.options.as_deref()) {
         rules.selectors.extend(options.node_selector.clone());

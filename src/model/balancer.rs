@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, address::parse_address, address_set::Family, selector::Labels};
+use super::{Name, address::parse_address, address_set::Family, pool::Pool, selector::Labels};
 
 pub const CLASS: &str = "extip.io/extip";
 /// The type of the condition that is our only record of an assignment.
@@ -70,6 +70,9 @@ pub struct Grant {
     pub address: IpAddr,
     /// The pool's name at the time.
     pub pool: Name,
+    /// The pool's `interfaces` joined by `/`, so that the address stays on its link if the pool is deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interfaces: Option<Name>,
 }
 
 /// Why a Service lacks what it asks for, as its condition and its Event put it.
@@ -138,6 +141,21 @@ impl Balancer {
     }
 }
 
+impl Grant {
+    pub fn new(address: IpAddr, pool: &Pool) -> Self {
+        let interfaces = &pool.rules.interfaces;
+        Grant {
+            address,
+            pool: pool.name.clone(),
+            interfaces: (!interfaces.is_empty()).then(|| interfaces.join("/").into()),
+        }
+    }
+
+    pub fn interfaces(&self) -> impl Iterator<Item = &str> {
+        self.interfaces.iter().flat_map(|names| names.split('/'))
+    }
+}
+
 impl Families {
     /// The primary family first.
     pub fn iter(self) -> impl Iterator<Item = Family> {
@@ -158,7 +176,8 @@ impl Record {
     pub fn parse_grants(message: &str, mut name: impl FnMut(&str) -> Name) -> Option<Box<[Grant]>> {
         let grants = message.split(", ").map(|grant| {
             let (address, pool) = grant.split_once(" from pool ")?;
-            Some(Grant { address: parse_address(address).ok()?, pool: name(pool) })
+            let (pool, interfaces) = pool.split_once(" on ").map_or((pool, None), |(pool, on)| (pool, Some(name(on))));
+            Some(Grant { address: parse_address(address).ok()?, pool: name(pool), interfaces })
         });
         grants.collect()
     }
@@ -170,8 +189,9 @@ impl fmt::Display for Record {
         if let Record::Waiting(trouble) = self {
             return out.write_str(&trouble.message);
         }
-        for (index, Grant { address, pool }) in self.grants().iter().enumerate() {
+        for (index, Grant { address, pool, interfaces }) in self.grants().iter().enumerate() {
             write!(out, "{}{address} from pool {pool}", if index == 0 { "" } else { ", " })?;
+            interfaces.iter().try_for_each(|names| write!(out, " on {names}"))?;
         }
         Ok(())
     }
@@ -183,15 +203,16 @@ mod tests {
 
     #[test]
     fn the_stored_message_is_read_back() {
-        let stored = "198.51.100.7 from pool lan, 2001:db8::7 from pool lan.v6";
+        let stored = "198.51.100.7 from pool lan, 2001:db8::7 from pool lan.v6 on eth1/eth2";
         let grants = Record::parse_grants(stored, |name| name.into()).unwrap();
-        assert_eq!(grants[1], Grant { address: "2001:db8::7".parse().unwrap(), pool: "lan.v6".into() });
+        assert_eq!((grants[1].address, &*grants[1].pool), ("2001:db8::7".parse().unwrap(), "lan.v6"));
+        assert_eq!(Vec::from_iter(grants[1].interfaces()), ["eth1", "eth2"]);
         assert_eq!(Record::Assigned(grants).to_string(), stored);
         assert_eq!(Record::parse_grants("all is well", |name| name.into()), None);
     }
 
     #[test]
     fn ten_thousand_stay_small() {
-        assert!(size_of::<Balancer>() + size_of::<Grant>() <= 128);
+        assert!(size_of::<Balancer>() + size_of::<Grant>() <= 144);
     }
 }

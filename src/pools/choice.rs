@@ -56,9 +56,9 @@ impl<'a> Choice<'a> {
         } else if let Some(bar) = self.inventory.barred().get(&address) {
             bar.to_string()
         } else if let Some(mac) = self.inventory.answered().get(&address) {
-            format!("in use: {mac} answers for it")
+            format!("in use by {mac}, which answers for it")
         } else {
-            return self.may_join(address).map(|()| Grant { address, pool: pool.name.clone() });
+            return self.may_join(address).map(|()| Grant::new(address, pool));
         };
         Err(troubles::unavailable(address, &cause))
     }
@@ -80,7 +80,7 @@ impl<'a> Choice<'a> {
         let promised = |address| self.ledger.promised(address).next().is_some();
         for pool in &pools {
             if let Some(address) = self.inventory.find(pool, family, self.freed, promised) {
-                return Ok(Grant { address, pool: pool.name.clone() });
+                return Ok(Grant::new(address, pool));
             }
         }
         let exhausted = troubles::exhausted(&names(&pools), family);
@@ -128,7 +128,7 @@ impl<'a> Choice<'a> {
             let pool = pools.iter().find(|pool| self.inventory.is_usable(pool, address));
             let Some(pool) = pool.filter(|_| !self.inventory.barred().contains_key(&address)) else { continue };
             match self.may_join(address) {
-                Ok(()) => return Ok(Grant { address, pool: pool.name.clone() }),
+                Ok(()) => return Ok(Grant::new(address, pool)),
                 Err(cause) => refusal = refusal.or(Some(cause)),
             }
         }

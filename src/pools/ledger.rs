@@ -16,11 +16,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{
-    Name,
-    balancer::{Grant, Record},
-    service::ServiceKey,
-};
+use crate::model::{Name, balancer::Record, service::ServiceKey};
 
 /// The Lease's annotations may have 256 KiB, and every agent is sent each version of it.
 const MOST_BYTES: usize = 48 * 1_024;
@@ -205,7 +201,7 @@ impl Intent {
     fn weight(&self) -> usize {
         let record = match &self.record {
             Record::Waiting(trouble) => 40 + trouble.message.len(),
-            record => record.grants().iter().map(|Grant { pool, .. }| 64 + pool.len()).sum(),
+            record => record.grants().iter().map(|grant| 64 + grant.pool.len() + 16 * grant.interfaces().count()).sum(),
         };
         80 + self.service.namespace().len() + self.service.name().len() + record
     }

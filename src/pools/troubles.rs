@@ -48,7 +48,7 @@ pub fn sharing_broken(address: IpAddr, holder: &ServiceKey, clash: Clash) -> Tro
     )
 }
 
-pub fn left_its_pool(Grant { address, pool }: &Grant, successor: Option<&str>) -> Trouble {
+pub fn left_its_pool(Grant { address, pool, .. }: &Grant, successor: Option<&str>) -> Trouble {
     let now = successor.map(|pool| format!(", now from pool {pool}")).unwrap_or_default();
     trouble("PoolChanged", format!("{address} is no longer in pool {pool}; it is kept and served{now}"))
 }

@@ -134,14 +134,18 @@ impl Choice<'_> {
         }
         let has_it = |pool: &&Pool| pool.rules.contains(address);
         let requested = self.balancer.requested_pool();
-        if let Some(pool) = requested.and_then(|name| self.cluster.pool(name)).filter(has_it) {
-            grant.pool = pool.name.clone();
-        } else if self.cluster.pool(&grant.pool).filter(has_it).is_none() {
+        let named = [requested, Some(&grant.pool)]
+            .into_iter()
+            .flatten()
+            .find_map(|name| self.cluster.pool(name).filter(has_it));
+        if let Some(pool) = named {
+            *grant = Grant::new(address, pool);
+        } else {
             let successor = self.cluster.pool_containing(address);
             verdict.troubles.push(troubles::left_its_pool(grant, successor.map(|pool| &*pool.name)));
             // A new name would make the unchanged request look like a wish to leave.
             if let Some(pool) = successor.filter(|_| requested != Some(&grant.pool)) {
-                grant.pool = pool.name.clone();
+                *grant = Grant::new(address, pool);
             }
         }
     }
@@ -161,7 +165,7 @@ impl Choice<'_> {
         let pool = self.cluster.pool_containing(address)?;
         // The controller that we replace may still have it on an interface.
         let barred = self.inventory.barred().get(&address).is_some_and(|bar| !matches!(bar, Bar::Interface(_)));
-        (!barred && self.rival_grantee(address).is_none()).then(|| Grant { address, pool: pool.name.clone() })
+        (!barred && self.rival_grantee(address).is_none()).then(|| Grant::new(address, pool))
     }
 
     fn is_a_nodes(&self, address: IpAddr) -> bool {

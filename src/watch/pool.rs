@@ -119,6 +119,9 @@ impl PoolSpec {
         if addresses.is_empty() && faults.is_empty() {
             faults.push("it has no address that is not excluded".to_owned());
         }
+        let is_name = |name: &Name| !name.is_empty() && !name.contains(|it: char| it.is_whitespace() || it == '/');
+        let (interfaces, odd): (Vec<_>, Vec<_>) = self.interfaces.iter().cloned().partition(is_name);
+        faults.extend(odd.iter().map(|name| format!("interfaces: {name:?} is not the name of an interface")));
         let mut selector = |field: &str, raw: &Option<LabelSelector>| {
             read_selector(raw.as_ref()?).map_err(|fault| faults.push(format!("{field}: {fault}"))).ok()
         };
@@ -131,7 +134,7 @@ impl PoolSpec {
             namespace_selector: selector("namespaceSelector", &self.namespace_selector),
             service_selector: selector("serviceSelector", &self.service_selector),
             node_selector: selector("nodeSelector", &self.node_selector),
-            interfaces: self.interfaces.clone(),
+            interfaces,
             fault: (!faults.is_empty()).then(|| printable(&faults.join("; "))),
         }
     }
@@ -186,6 +189,7 @@ mod tests {
             (json!({"addresses": good, "exclude": good}), "no address"),
             (json!({"addresses": good, "nodeSelector": odd_operator}), "nodeSelector: \"Near\""),
             (json!({"addresses": vec!["198.51.100.1"; RANGES_PER_POOL + 1]}), "more than 1024"),
+            (json!({"addresses": good, "interfaces": ["eth0, eth1"]}), "interfaces: \"eth0, eth1\""),
             (json!({"addresses": 5}), "cannot read the spec"),
         ] {
             let fault = fault_of(spec).unwrap();

@@ -104,6 +104,13 @@ fn a_bad_pool_reports_its_fault_and_the_others_apply_their_rules() {
     lab.pool("dmz", json!({ "addresses": [address], "nodeSelector": { "matchLabels": { "tier": "core" } }, "interfaces": ["vlan0"] }));
     lab.node(1).label("tier", "core");
     lab.eventually_only_on(lab.node(1), [address]);
+
+    let recorder = lab.record();
+    lab.api().delete(&format!("{POOLS}/dmz"));
+    lab.eventually_warns(&service, "PoolChanged", "no longer in pool dmz");
+    lab.node(1).agent().restart();
+    lab.settle();
+    recorder.assert_untouched([address]);
 }
 
 #[scenario]
@@ -114,7 +121,7 @@ fn assignments_outlast_twenty_restarts_and_whatever_happens_to_their_pool() {
     for (service, address) in services.iter().zip(addresses) {
         service.apply().eventually_gets([address]);
     }
-    let waiting = lab.service("0-waiting").load_balancer();
+    let waiting = lab.service("a-waiting").load_balancer();
     lab.eventually_warns(waiting.apply(), "PoolExhausted", "lan");
     lab.node(1).eventually_holds(addresses);
     let versions = || services.each_ref().map(|service| service.get()["metadata"]["resourceVersion"].take());

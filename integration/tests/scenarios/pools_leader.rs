@@ -102,6 +102,7 @@ fn a_successor_honours_the_write_that_a_frozen_leader_has_yet_to_send() {
         lab.api().get(&lab.leader_lease())["spec"]["holderIdentity"].as_str().filter(|it| it.starts_with("n2")),
         None
     );
+    second.start();
     promised.delete();
     rival.eventually_gets([v4(60)]);
 }
