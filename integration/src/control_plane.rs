@@ -5,6 +5,7 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::api::{ADMIN_TOKEN, AGENT_TOKEN};
@@ -86,6 +87,16 @@ impl ControlPlane {
     pub fn compact(&self) {
         let revision = &etcd_call("range", &json!({ "key": "AA==" }))["header"]["revision"];
         etcd_call("compaction", &json!({ "revision": revision, "physical": true }));
+    }
+
+    /// Puts objects, as JSON, straight under their keys in etcd: far faster than creating thousands of them.
+    pub fn restore(&self, objects: &[(String, String)]) {
+        for batch in objects.chunks(120) {
+            let puts = batch.iter().map(|(key, object)| {
+                json!({ "requestPut": { "key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(object) } })
+            });
+            etcd_call("txn", &json!({ "success": puts.collect::<Value>() }));
+        }
     }
 
     pub fn with_server<T>(&self, look: impl FnOnce(&Process) -> T) -> T {

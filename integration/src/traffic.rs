@@ -11,8 +11,8 @@ use nix::libc;
 use socket2::{Domain, Protocol, SockRef, Socket, Type};
 
 use crate::recorder::enlarge_buffer;
-use crate::wait::poll;
-use crate::{Host, Worker, eventually, eventually_eq, ip, ips};
+use crate::wait::{PATIENCE, poll};
+use crate::{Host, Worker, eventually_eq, ip, ips};
 
 const INTERVAL: Duration = Duration::from_millis(5);
 const READ_TIMEOUT: Duration = Duration::from_millis(50);
@@ -144,10 +144,13 @@ impl Traffic {
     /// Waits for the answer to a packet that has not been sent yet.
     #[track_caller]
     pub fn eventually_flows(&self) {
+        assert!(self.flows_within(PATIENCE), "after {PATIENCE:?}, the client's packets are still not answered");
+    }
+
+    /// Whether a packet that has not been sent yet is answered in time.
+    pub fn flows_within(&self, limit: Duration) -> bool {
         let sent = self.answers.lock().unwrap().len();
-        eventually("the client's packets are answered", || {
-            self.answers.lock().unwrap()[sent..].iter().any(Option::is_some)
-        });
+        poll(limit, || self.answers.lock().unwrap()[sent..].iter().find_map(|answer| *answer)).is_some()
     }
 
     pub fn stop(self) -> Report {

@@ -1,0 +1,39 @@
+//! extip, with its pools.
+
+use std::process::Command;
+
+use extip_lab::{Lab, Node, Value, address_pool, extip_binary};
+
+use super::Contender;
+
+pub struct Extip {
+    pub flags: &'static [&'static str],
+}
+
+impl Contender for Extip {
+    fn install(&self, lab: &Lab) {
+        lab.define_pools();
+    }
+
+    fn daemon(&self, _lab: &Lab, node: &Node) -> Command {
+        let mut command = node.agent().command(extip_binary());
+        command.args(self.flags);
+        command
+    }
+
+    fn is_ready(&self, node: &Node) -> bool {
+        node.agent().http_get("/readyz").is_some_and(|response| response.is_success())
+    }
+
+    fn pool(&self, name: &str, spec: Value) -> Option<Value> {
+        Some(address_pool(name, spec))
+    }
+
+    fn drain(&self, node: &Node) {
+        node.annotate("extip.io/drain", "true");
+    }
+
+    fn undrain(&self, node: &Node) {
+        node.annotate("extip.io/drain", None);
+    }
+}

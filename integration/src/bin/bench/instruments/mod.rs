@@ -1,0 +1,7 @@
+//! What the measures observe with, and the load that they set up.
+
+pub mod announcements;
+pub mod arp;
+pub mod connections;
+pub mod store;
+pub mod usage;

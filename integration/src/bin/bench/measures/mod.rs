@@ -1,0 +1,60 @@
+//! The measures. Each sets up a lab, calls `Session::begin`, and records values for the figures of `report::figures`.
+
+mod arrival;
+mod crowd;
+mod dead_agent;
+mod failover;
+mod gaps;
+mod idle;
+mod large;
+mod loss;
+mod memory;
+mod outage;
+mod thousand;
+mod waiting;
+
+use crate::contenders::ALL;
+use crate::session::Session;
+
+pub struct Measure {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub contenders: &'static [&'static str],
+    /// Such measures run side by side, before the others run one at a time.
+    pub mostly_waits: bool,
+    pub run: fn(&Session),
+}
+
+const EXTIP: &[&str] = &["extip"];
+const ALLOCATORS: &[&str] = &["extip", "metallb"];
+const FOR_KUBERNETES: &[&str] = &["extip", "metallb", "kube-vip"];
+/// kube-vip's election does not cross the served link.
+const ON_THE_LINK: &[&str] = ALL.split_at(6).0;
+
+pub static MEASURES: [Measure; 15] = [
+    waits("idle", "processor time, requests and frames with 1,000 Services", FOR_KUBERNETES, idle::with_many),
+    waits("idle-one", "the same with one Service", EXTIP, idle::with_one),
+    waits("failover", "a lost holder, an API outage, a rolling restart and a drain", &ALL, failover::run),
+    waits("loss", "false moves under 10% packet loss", ON_THE_LINK, loss::run),
+    waits("gaps", "each fault of three nodes, in both families", EXTIP, gaps::of_three),
+    waits("pair", "two nodes, with a gateway and without", EXTIP, gaps::of_two),
+    waits("vlan", "a link on which the nodes have no address", EXTIP, gaps::without_addresses),
+    waits("dead-agent", "an agent that is killed or frozen; a stranger that leaves", EXTIP, dead_agent::run),
+    waits("outage", "packets lost while the API server is down for minutes", EXTIP, outage::run),
+    alone("arrival", "from a new Service to its announcement", FOR_KUBERNETES, arrival::run),
+    alone("thousand", "losing a node that holds 1,000 addresses", EXTIP, thousand::run),
+    alone("crowd", "the gap and the traffic with 30 nodes", EXTIP, crowd::run),
+    alone("large", "latency, start-up, peak memory and status with 10,000 Services", EXTIP, large::run),
+    alone("waiting", "1,000 LoadBalancer Services that wait for a pool", ALLOCATORS, waiting::run),
+    alone("memory", "resident memory at 100, 1,000 and 10,000 Services", FOR_KUBERNETES, memory::run),
+];
+
+type Text = &'static str;
+
+const fn waits(name: Text, about: Text, contenders: &'static [Text], run: fn(&Session)) -> Measure {
+    Measure { name, about, contenders, mostly_waits: true, run }
+}
+
+const fn alone(name: Text, about: Text, contenders: &'static [Text], run: fn(&Session)) -> Measure {
+    Measure { name, about, contenders, mostly_waits: false, run }
+}

@@ -1,0 +1,109 @@
+//! Every figure, with its targets, in the order of the tables. Less is better in all of them.
+
+use super::target::Bound::{self, Median, Times, TimesFigure, Worst};
+use super::target::Target;
+
+pub struct Figure {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub unit: &'static str,
+    pub targets: &'static [Target],
+}
+
+type Text = &'static str;
+
+const EXTIP: &[Text] = &["extip"];
+const TUNED: &[Text] = &["extip-50ms"];
+const BOTH: &[Text] = &["extip", "extip-50ms"];
+const FAMILIES: &[Text] = &["IPv4", "IPv6"];
+const DEFAULT_PEERS: &[Text] = &["keepalived", "metallb", "kube-vip"];
+const KUBERNETES_PEERS: &[Text] = &["metallb", "kube-vip"];
+
+const NONE: &[Target] = &[on(BOTH, Worst(0.0))];
+const FAILOVER: &[Target] = &[on(FAMILIES, Worst(400.0))];
+const PLANNED: &[Target] = &[on(FAMILIES, Worst(20.0))];
+const ONE_SECOND: &[Target] = &[on(FAMILIES, Worst(1000.0))];
+const THREE_SECONDS: &[Target] = &[on(FAMILIES, Worst(3000.0))];
+const FIFTH: Target = on(EXTIP, Times(0.2, KUBERNETES_PEERS));
+const AHEAD: Target = on(EXTIP, Times(1.0, KUBERNETES_PEERS));
+const TENTH_OF_A_PERCENT: &[Target] = &[on(EXTIP, Median(0.1))];
+const FEW_FRAMES: &[Target] = &[on(EXTIP, Worst(5.0))];
+const VANISH: &[Target] = &[on(EXTIP, Times(0.1, DEFAULT_PEERS)), on(EXTIP, Worst(400.0)), on(TUNED, Worst(100.0))];
+
+#[rustfmt::skip]
+pub static SECTIONS: [(&str, &[Figure]); 5] = [
+    ("Failover beside the peers", &[
+        row("vanish", "Gap when the holder vanishes", "ms", VANISH),
+        row("vanish-in-outage", "The same in an API outage", "ms", VANISH),
+        row("drain", "Gap on a drain", "ms", &[on(BOTH, Worst(20.0))]),
+        row("drain-connections", "TCP connections broken by a drain", "%", &[]),
+        row("restart-packets", "Packets lost in a rolling restart", "", NONE),
+        row("restart-moves", "Moves in a rolling restart", "", NONE),
+        row("restart-connections", "TCP connections broken by a rolling restart", "%", NONE),
+        row("loss", "False moves a minute under 10% loss", "", &[on(EXTIP, Worst(0.0))]),
+    ]),
+    ("Cost and speed beside the peers", &[
+        row("memory-100", "Memory of a node, 100 Services", "MB", &[FIFTH]),
+        row("memory-1000", "Memory of a node, 1,000 Services", "MB", &[FIFTH]),
+        row("memory-10000", "Memory of a node, 10,000 Services", "MB", &[FIFTH, on(EXTIP, Worst(20.0))]),
+        row("idle-cpu", "Idle CPU of a node, 1,000 Services", "% of a core", &[AHEAD]),
+        row("idle-requests", "Idle API requests of the cluster", "a minute", &[AHEAD]),
+        row("idle-writes", "Of those, writes", "a minute", &[on(EXTIP, TimesFigure(1.1, "idle-one-writes", "those for one Service"))]),
+        row("idle-frames", "Idle frames of the busiest node", "a second", &[]),
+        row("idle-arp", "Of those, ARP and NDP", "a second", FEW_FRAMES),
+        row("new-balancer", "A new LoadBalancer Service is announced", "ms", &[on(EXTIP, Median(150.0))]),
+        row("waiting", "1,000 waiting Services all answer", "s", &[AHEAD, on(EXTIP, Times(2.0, &["bare patches"]))]),
+    ]),
+    ("Each fault, in both families", &[
+        row("gap-vanish", "Gap: the holder vanishes", "ms", FAILOVER),
+        row("gap-carrier", "Gap: it loses carrier", "ms", FAILOVER),
+        row("gap-outage", "Gap: it vanishes in an API outage", "ms", FAILOVER),
+        row("gap-pair", "Gap: one of two nodes vanishes", "ms", FAILOVER),
+        row("gap-pair-alone", "Gap: the same with no gateway", "ms", THREE_SECONDS),
+        row("gap-two-of-three", "Gap: two of three vanish", "ms", THREE_SECONDS),
+        row("gap-vlan", "Gap: a link where nodes have no address", "ms", FAILOVER),
+        row("gap-crowd", "Gap: one of 30 nodes vanishes", "ms", FAILOVER),
+        row("gap-killed", "Gap: the agent is killed for good", "ms", ONE_SECOND),
+        row("gap-frozen", "Gap: the agent is frozen", "ms", ONE_SECOND),
+        row("gap-drain", "Gap: a drain", "ms", PLANNED),
+        row("gap-endpoint", "Gap: the last local endpoint leaves", "ms", PLANNED),
+        row("heal", "A partition heals: one holder, known to the client", "ms", ONE_SECOND),
+        row("thousand", "A node with 1,000 addresses vanishes: all are back", "ms", ONE_SECOND),
+        row("new-external", "A new external IP is announced", "ms", &[on(FAMILIES, Worst(100.0))]),
+        row("orphan", "The same when its node's agent has just died", "ms", &[on(FAMILIES, Worst(5000.0))]),
+        row("stranger", "Bound after a stranger lets it go", "ms", THREE_SECONDS),
+        row("outage-packets", "Packets lost in a long API outage", "", &[on(FAMILIES, Worst(0.0))]),
+        row("outage-changes", "Addresses added or removed in it, or after it", "", NONE),
+    ]),
+    ("One node with many Services", &[
+        row("latency", "In the kernel, after a bare watch sees it", "ms", &[on(&["100 Services", "10,000 Services"], Median(1.0))]),
+        row("event-cpu", "The agent's CPU for a new Service", "ms", &[on(&["10,000 Services"], Times(1.1, &["100 Services"]))]),
+        row("start", "From start until 10,000 are bound", "s", &[on(&["every-node"], Times(1.5, &["list and ip -batch"]))]),
+        row("peak", "Peak memory, holding all 10,000", "MB", &[on(&["every-node", "one-node, with a relist", "everything on"], Worst(20.0))]),
+        row("status", "`extip status` with 10,000 addresses", "s", &[on(EXTIP, Worst(2.0))]),
+    ]),
+    ("Pools and idle cost", &[
+        row("pool-time", "A Service from a pool is announced", "ms", &[on(&["/28", "/48"], Median(150.0)), on(&["/48"], Times(1.1, &["/28"]))]),
+        row("pool-memory", "Memory of a node with that pool", "MB", &[on(&["/48"], Times(1.1, &["/28"]))]),
+        row("idle-every-node-cpu", "Idle CPU of a node, every-node placement", "% of a core", TENTH_OF_A_PERCENT),
+        row("idle-one-cpu", "Idle CPU of a node, one Service", "% of a core", TENTH_OF_A_PERCENT),
+        row("idle-one-requests", "Idle API requests of the cluster, one Service", "a minute", &[]),
+        row("idle-one-writes", "Of those, writes", "a minute", &[]),
+        row("idle-one-frames", "Idle frames of the busiest node, one Service", "a second", &[]),
+        row("idle-one-arp", "Of those, ARP and NDP", "a second", FEW_FRAMES),
+        row("crowd-frames", "Idle frames of the busiest of 30 nodes", "a second", &[]),
+        row("crowd-arp", "Of those, ARP and NDP", "a second", FEW_FRAMES),
+    ]),
+];
+
+pub fn figure(name: &str) -> Option<&'static Figure> {
+    SECTIONS.iter().flat_map(|(_, figures)| *figures).find(|figure| figure.name == name)
+}
+
+const fn row(name: Text, title: Text, unit: Text, targets: &'static [Target]) -> Figure {
+    Figure { name, title, unit, targets }
+}
+
+const fn on(of: &'static [Text], bound: Bound) -> Target {
+    Target { of, bound }
+}
