@@ -29,12 +29,16 @@ pub struct Address {
     pub flags: u32,
     /// Seconds left, or `None` for ever.
     pub valid_for: Option<u32>,
-    pub preferred_for: Option<u32>,
 }
 
 impl Address {
     pub fn is_ours(&self) -> bool {
         self.protocol == MARK
+    }
+
+    /// Its preferred lifetime is over, so programs that look for the node's address pass it by.
+    pub fn is_deprecated(&self) -> bool {
+        self.flags & libc::IFA_F_DEPRECATED != 0
     }
 
     /// False while IPv6 checks it for duplicates, or after it found one.
@@ -86,7 +90,7 @@ pub(crate) fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>>
 }
 
 pub(crate) fn parse_address(body: &[u8], name_of: impl FnOnce(u32) -> String) -> Option<Address> {
-    let (mut local, mut protocol, mut flags, mut lifetimes) = (None, 0, 0, [None; 2]);
+    let (mut local, mut protocol, mut flags, mut valid_for) = (None, 0, 0, None);
     let mut attributes = body.get(ADDRESS_HEADER..)?;
     while let Some(length) = u16_at(attributes, 0).map(usize::from) {
         let value = attributes.get(4..length)?;
@@ -94,17 +98,14 @@ pub(crate) fn parse_address(body: &[u8], name_of: impl FnOnce(u32) -> String) ->
             // IPv6 has only IFA_ADDRESS; where both come, IFA_LOCAL is later and is ours.
             libc::IFA_ADDRESS | libc::IFA_LOCAL => local = parse_ip(value),
             libc::IFA_FLAGS => flags = u32_at(value, 0)?,
-            libc::IFA_CACHEINFO => {
-                lifetimes = [0, 4].map(|at| u32_at(value, at).filter(|seconds| *seconds != u32::MAX));
-            }
+            libc::IFA_CACHEINFO => valid_for = u32_at(value, 4).filter(|seconds| *seconds != u32::MAX),
             IFA_PROTO => protocol = *value.first()?,
             _ => {}
         }
         attributes = attributes.get(length.next_multiple_of(4)..)?;
     }
-    let [preferred_for, valid_for] = lifetimes;
     let (prefix, interface) = (body[1], name_of(u32_at(body, 4)?));
-    Some(Address { ip: local?, prefix, interface, protocol, flags, valid_for, preferred_for })
+    Some(Address { ip: local?, prefix, interface, protocol, flags, valid_for })
 }
 
 pub(crate) fn parse_ip(bytes: &[u8]) -> Option<IpAddr> {

@@ -1,7 +1,7 @@
 //! The API server fails in each way that it can. Addresses stay, and the agent recovers by itself.
 
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use extip_lab::*;
 
@@ -71,7 +71,7 @@ fn the_agent_waits_out_429() {
     });
 
     agent.spawn();
-    agent.eventually_logs(&["429"]);
+    agent.eventually_logs(&["answers 429"]);
     for object in &jail {
         lab.api().delete(&path_of(object));
     }
@@ -84,7 +84,7 @@ fn the_agent_waits_out_401() {
     let (lab, recorder) = serving_lab();
 
     lab.control_plane().start_rejecting_agents();
-    lab.node(1).agent().eventually_logs(&["401"]);
+    lab.node(1).agent().eventually_logs(&["401 Unauthorized"]);
     lab.control_plane().start();
 
     assert_recovers(&lab, &recorder);
@@ -97,7 +97,7 @@ fn the_agent_names_a_missing_permission_and_waits_for_it() {
 
     lab.api().grant("extip", &[rule("", &["nodes"], &["*"]), rule("coordination.k8s.io", &["*"], &["*"])]);
     lab.node(1).agent().spawn();
-    lab.node(1).agent().eventually_logs(&["list", "services"]);
+    lab.node(1).agent().eventually_logs(&["WARN", "cannot list", "services"]);
     pause(1.0);
     lab.api().grant("extip", &[rule("*", &["*"], &["*"])]);
 
@@ -132,7 +132,9 @@ fn serving_lab() -> (Lab, Recorder) {
 #[track_caller]
 fn assert_recovers(lab: &Lab, recorder: &Recorder) {
     lab.service("later").external_ips([v4(99)]).apply();
+    let start = Instant::now();
     within(RECOVERY, "a new Service is served", || lab.node(1).holds(v4(99)));
+    println!("recovered after {:?}", start.elapsed());
     lab.node(1).eventually_holds(KEPT.into_iter().chain([v4(99)]));
     recorder.assert_untouched(KEPT);
 }

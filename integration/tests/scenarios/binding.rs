@@ -48,7 +48,7 @@ fn a_bound_address_is_announced_and_never_becomes_the_nodes_source() {
         node.eventually_holds(addresses);
         for address in addresses {
             let bound = node.address(address).unwrap();
-            assert!(bound.is_usable() && bound.preferred_for == Some(0), "{bound:?}");
+            assert!(bound.is_usable() && bound.is_deprecated(), "{bound:?}");
             eventually("it is announced", || sniffer.announcers(address).contains(&"n1".to_owned()));
         }
         lab.client().eventually_reaches(addresses);

@@ -6,23 +6,23 @@ use extip_lab::*;
 
 #[scenario]
 fn a_bad_flag_exits_2_with_its_name_and_an_example() {
-    for (flag, value, example) in [
-        ("--mask", "33", "32"),
-        ("--mask6", "129", "128"),
-        ("--resync", "soon", "20s"),
-        ("--allow", "198.51.100.9-198.51.100.1", "198.51.100.1-198.51.100.9"),
-        ("--selector", "a in (b", "="),
-        ("--skip-services", "(", "example"),
-        ("--log-level", "loud", "info"),
-        ("--log-format", "xml", "json"),
-        ("--placement", "some-nodes", "one-node"),
-        ("--failover-time", "0", "300ms"),
-        ("--address-lifetime", "1s", "5m"),
-        ("--announce-rate", "0", "5000"),
+    for (flag, value) in [
+        ("--mask", "33"),
+        ("--mask6", "129"),
+        ("--resync", "soon"),
+        ("--allow", "198.51.100.9-198.51.100.1"),
+        ("--selector", "a in (b"),
+        ("--skip-services", "("),
+        ("--log-level", "loud"),
+        ("--log-format", "xml"),
+        ("--placement", "some-nodes"),
+        ("--failover-time", "0"),
+        ("--address-lifetime", "1s"),
+        ("--announce-rate", "0"),
     ] {
         let agent = try_run(Command::new(extip_binary()).args([flag, value]), "");
         assert_eq!(agent.code, Some(2), "{flag} {value}: {agent:?}");
-        assert!(agent.stderr.contains(flag) && agent.stderr.contains(example), "{flag} {value}: {}", agent.stderr);
+        assert!(agent.stderr.contains(&format!("for example, {flag} ")), "{flag} {value}: {}", agent.stderr);
     }
 }
 
