@@ -89,8 +89,14 @@ impl ControlPlane {
         etcd_call("compaction", &json!({ "revision": revision, "physical": true }));
     }
 
-    /// Puts objects, as JSON, straight under their keys in etcd: far faster than creating thousands of them.
-    pub fn restore(&self, objects: &[(String, String)]) {
+    /// An object as etcd has it.
+    pub fn stored(&self, key: &str) -> Vec<u8> {
+        let found = etcd_call("range", &json!({ "key": BASE64_STANDARD.encode(key) }));
+        BASE64_STANDARD.decode(found["kvs"][0]["value"].as_str().expect(key)).expect("base64")
+    }
+
+    /// Puts objects straight under their keys in etcd: far faster than creating thousands of them.
+    pub fn restore(&self, objects: &[(Vec<u8>, Vec<u8>)]) {
         for batch in objects.chunks(120) {
             let puts = batch.iter().map(|(key, object)| {
                 json!({ "requestPut": { "key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(object) } })

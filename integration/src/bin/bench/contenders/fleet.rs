@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use extip_lab::{Endpoint, Lab, Node, Process, Service, json, pause, within};
+use extip_lab::{Endpoint, Lab, LabBuilder, Node, Process, Service, json, pause, within};
 
 use super::{ADDRESS, Contender};
 use crate::instruments::arp::Asker;
@@ -20,6 +20,12 @@ pub struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
+    /// Three nodes, with nothing running on them.
+    pub fn lab() -> LabBuilder {
+        // With this gate and an etcd older than 3.4.31, a watch that names no version stays silent. kube-vip's do.
+        Lab::builder(3).without_agents().api_server_flags(["--feature-gates=WatchList=false"])
+    }
+
     /// With a pool for `ADDRESS` and the bulk addresses, which gives out only those that are asked for.
     pub fn install(lab: &'a Lab, contender: Box<dyn Contender>) -> Self {
         let fleet = Self::without_pool(lab, contender);

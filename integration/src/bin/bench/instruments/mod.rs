@@ -3,5 +3,6 @@
 pub mod announcements;
 pub mod arp;
 pub mod connections;
+pub mod priority;
 pub mod store;
 pub mod usage;

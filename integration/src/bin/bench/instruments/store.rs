@@ -5,12 +5,22 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use extip_lab::{Endpoint, Lab, Service, Value, bulk_v4, json, path_of, within};
+use extip_lab::{Endpoint, Lab, Service, ip, json, within};
+
+/// The Services' addresses are consecutive in runs of this many.
+pub const RUN: usize = 125;
 
 pub struct Store<'a> {
     lab: &'a Lab,
     /// The first Service's objects, each under its key in etcd.
-    originals: [(String, Value); 3],
+    originals: [(Vec<u8>, Vec<u8>); 3],
+    uid: String,
+}
+
+/// Bytes, and where each of the particulars stands in them.
+struct Form<'a> {
+    bytes: &'a [u8],
+    blanks: Vec<(usize, usize)>,
 }
 
 impl<'a> Store<'a> {
@@ -22,7 +32,7 @@ impl<'a> Store<'a> {
     ) -> Self {
         let (name, cluster_ip) = (Self::name(0), cluster_ip(0));
         let service = lab.service(&name).label("app", &name).spec("selector", json!({ "app": name }));
-        let service = shape(service.spec("clusterIP", cluster_ip.clone()), bulk_v4(1)[0]);
+        let service = shape(service.spec("clusterIP", cluster_ip.clone()), address(0));
         let [mut slice, _] = service.slices(lab.nodes().iter().cycle().take(5).map(Endpoint::ready));
         for number in 0..5 {
             let endpoint = &mut slice["endpoints"][number];
@@ -34,13 +44,14 @@ impl<'a> Store<'a> {
         lab.api().create(&service.to_json());
         settle(&service);
 
-        let allocation = lab.api().get(&format!("/apis/networking.k8s.io/v1/ipaddresses/{cluster_ip}"));
-        let originals = [
-            (format!("/registry/endpointslices/default/{name}-ipv4"), lab.api().get(&path_of(&slice))),
-            (format!("/registry/services/specs/default/{name}"), service.get()),
-            (format!("/registry/ipaddresses/{cluster_ip}"), allocation),
+        let keys = [
+            format!("/registry/endpointslices/default/{name}-ipv4"),
+            format!("/registry/services/specs/default/{name}"),
+            format!("/registry/ipaddresses/{cluster_ip}"),
         ];
-        Self { lab, originals }
+        let originals = keys.map(|key| (key.clone().into_bytes(), lab.control_plane().stored(&key)));
+        let uid = service.get()["metadata"]["uid"].as_str().expect("a uid").to_owned();
+        Self { lab, originals, uid }
     }
 
     pub fn name(number: usize) -> String {
@@ -49,36 +60,55 @@ impl<'a> Store<'a> {
 
     /// Makes the first `count` Services as the first one was, whether or not they exist. Returns their addresses.
     pub fn fill(&self, count: usize) -> Vec<IpAddr> {
-        let addresses = bulk_v4(count);
-        let originals = self.originals.clone().map(|(key, mut object)| {
-            object["metadata"]["resourceVersion"].take();
-            object["metadata"]["uid"] = uid(0).into();
-            (key, object.to_string())
+        let first = self.particulars(0);
+        let originals =
+            self.originals.each_ref().map(|(key, object)| [key, object].map(|bytes| Form::new(bytes, &first)));
+        let copies = (0..count).flat_map(|number| {
+            let own = self.particulars(number);
+            originals.each_ref().map(|[key, object]| (key.filled(&own), object.filled(&own)))
         });
-        let particulars = |n: usize| [Self::name(n), addresses[n].to_string(), cluster_ip(n), pod_subnet(n), uid(n)];
-        let copy = |text: &String, number: usize| {
-            let changes = particulars(0).into_iter().zip(particulars(number));
-            changes.fold(text.clone(), |text, (first, own)| text.replace(&first, &own))
-        };
-        let copies =
-            (0..count).flat_map(|n| originals.iter().map(move |(key, object)| (copy(key, n), copy(object, n))));
         self.lab.control_plane().restore(&copies.collect::<Vec<_>>());
 
         // Version 0 reads the API server's cache, which is what must catch up.
         let last = format!("{}?resourceVersion=0", self.lab.service(&Self::name(count - 1)).path());
         within(Duration::from_secs(120), "the API server has them all", || self.lab.api().find(&last).is_some());
-        addresses
+        (0..count).map(address).collect()
+    }
+
+    /// What differs between Services. Each is as long for every number, so it can be overwritten in protobuf.
+    fn particulars(&self, number: usize) -> [String; 5] {
+        let uid = if number == 0 { self.uid.clone() } else { format!("00000000-0000-4000-8000-{number:012}") };
+        [Self::name(number), address(number).to_string(), cluster_ip(number), pod_subnet(number), uid]
     }
 }
 
+impl<'a> Form<'a> {
+    fn new(bytes: &'a [u8], particulars: &[String]) -> Self {
+        let starts_at = |at: usize| particulars.iter().position(|text| bytes[at..].starts_with(text.as_bytes()));
+        Self { bytes, blanks: (0..bytes.len()).filter_map(|at| Some((at, starts_at(at)?))).collect() }
+    }
+
+    fn filled(&self, particulars: &[String]) -> Vec<u8> {
+        let mut bytes = self.bytes.to_vec();
+        for &(at, which) in &self.blanks {
+            bytes[at..][..particulars[which].len()].copy_from_slice(particulars[which].as_bytes());
+        }
+        bytes
+    }
+}
+
+fn address(number: usize) -> IpAddr {
+    ip(format!("198.18.{}", two_octets(number)))
+}
+
 fn cluster_ip(number: usize) -> String {
-    format!("10.96.{}.{}", 100 + number / 250, 1 + number % 250)
+    format!("10.96.{}", two_octets(number))
 }
 
 fn pod_subnet(number: usize) -> String {
-    format!("10.{}.{}.", 128 + number / 256, number % 256)
+    format!("10.{}.", two_octets(number))
 }
 
-fn uid(number: usize) -> String {
-    format!("00000000-0000-4000-8000-{number:012}")
+fn two_octets(number: usize) -> String {
+    format!("{}.{}", 100 + number / RUN, 100 + number % RUN)
 }

@@ -13,7 +13,7 @@ use crate::instruments::usage::megabytes;
 use crate::session::{Session, milliseconds};
 
 pub fn run(session: &Session) {
-    let lab = Lab::builder(3).without_agents().start();
+    let lab = Fleet::lab().start();
     let fleet = Fleet::install(&lab, session.contender());
     fleet.start();
     let first = fleet.serve("first", ADDRESS);

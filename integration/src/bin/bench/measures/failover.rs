@@ -3,20 +3,21 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use extip_lab::{Lab, Node, ProxyMode, Traffic, eventually, pause};
+use extip_lab::{Node, ProxyMode, Traffic, eventually, pause};
 
 use crate::contenders::{ADDRESS, Fleet};
 use crate::instruments::announcements::count_moves;
 use crate::instruments::arp::Asker;
 use crate::instruments::connections::{Connections, serve_tcp_echo};
+use crate::instruments::priority::urgently;
 use crate::session::{NEVER, Session, milliseconds};
 
 const ECHO: u16 = 7;
 const LONGEST_GAP: Duration = Duration::from_secs(30);
 
 pub fn run(session: &Session) {
-    let lab = Lab::builder(3).without_agents().start();
-    let _backends = (lab.stranger().serve_udp_echo(ECHO), serve_tcp_echo(lab.stranger(), ECHO));
+    let lab = Fleet::lab().start();
+    let _backends = (urgently(|| lab.stranger().serve_udp_echo(ECHO)), serve_tcp_echo(lab.stranger(), ECHO));
     lab.nodes().iter().for_each(|node| node.start_kube_proxy(ProxyMode::Nftables));
     let fleet = Fleet::install(&lab, session.contender());
     fleet.start();
@@ -90,8 +91,9 @@ fn restart(session: &Session, fleet: &Fleet) {
 
 fn under_traffic<'a>(fleet: &Fleet<'a>) -> (&'a Node, Traffic) {
     let holder = fleet.steady_holder();
-    fleet.lab.client().forget_neighbours();
-    let traffic = fleet.lab.client().udp_traffic(ADDRESS, ECHO);
+    let client = fleet.lab.client();
+    client.forget_neighbours();
+    let traffic = urgently(|| client.udp_traffic(ADDRESS, ECHO));
     // So that the event falls anywhere between two heartbeats.
     pause(0.1 + fastrand::f64());
     (holder, traffic)

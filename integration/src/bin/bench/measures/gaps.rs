@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use extip_lab::{Endpoint, Lab, Node, ip, pause, v4, v6};
 
+use crate::instruments::priority::urgently;
 use crate::session::{Session, milliseconds};
 
 pub const ADDRESSES: [IpAddr; 2] = [v4(50), v6(0x50)];
@@ -71,7 +72,7 @@ pub fn record_gaps(
     fault: impl FnOnce(),
 ) {
     lab.client().forget_neighbours();
-    let streams = addresses.map(|address| lab.client().traffic(address));
+    let streams = urgently(|| addresses.map(|address| lab.client().traffic(address)));
     // So that the fault falls anywhere between two heartbeats.
     pause(0.1 + fastrand::f64() / 2.0);
     fault();

@@ -12,12 +12,12 @@ use crate::session::Session;
 const WINDOW_SECONDS: f64 = 30.0;
 
 pub fn with_many(session: &Session) {
-    let lab = audited(Lab::builder(3)).without_agents().start();
+    let lab = audited(Fleet::lab()).start();
     measure(session, &serving(session, &lab, 1000), "idle");
 }
 
 pub fn with_one(session: &Session) {
-    let lab = audited(Lab::builder(3)).without_agents().start();
+    let lab = audited(Fleet::lab()).start();
     let fleet = serving(session, &lab, 1);
     measure(session, &fleet, "idle-one");
 

@@ -1,13 +1,13 @@
 //! False moves: nothing fails, but the served link loses a tenth of its frames.
 
-use extip_lab::{Lab, pause};
+use extip_lab::pause;
 
 use crate::contenders::{ADDRESS, Fleet};
 use crate::instruments::announcements::count_moves;
 use crate::session::Session;
 
 pub fn run(session: &Session) {
-    let lab = Lab::builder(3).without_agents().start();
+    let lab = Fleet::lab().start();
     let fleet = Fleet::install(&lab, session.contender());
     fleet.start();
     let _ = fleet.serve("echo", ADDRESS);

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use extip_lab::Lab;
-
 use crate::contenders::Fleet;
 use crate::instruments::arp::Asker;
 use crate::instruments::usage::megabytes;
@@ -13,7 +11,7 @@ use crate::session::Session;
 const LONGEST_START: Duration = Duration::from_secs(45);
 
 pub fn run(session: &Session) {
-    let lab = Lab::builder(3).without_agents().start();
+    let lab = Fleet::lab().start();
     let fleet = Fleet::install(&lab, session.contender());
     let store = fleet.store();
     session.begin();

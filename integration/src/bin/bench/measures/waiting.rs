@@ -7,7 +7,7 @@ use extip_lab::{Lab, json, path_of, within};
 
 use crate::contenders::{ADDRESS, Fleet};
 use crate::instruments::arp::Asker;
-use crate::instruments::store::Store;
+use crate::instruments::store::{RUN, Store};
 use crate::session::{NEVER, Session};
 
 const COUNT: usize = 1_000;
@@ -16,12 +16,12 @@ const LONGEST: Duration = Duration::from_secs(120);
 const PATCHES_AT_ONCE: usize = 8;
 
 pub fn run(session: &Session) {
-    let lab = Lab::builder(3).without_agents().start();
+    let lab = Fleet::lab().start();
     let fleet = Fleet::without_pool(&lab, session.contender());
     fleet.add_requestable_pool(&[&format!("{ADDRESS}/32")]);
     let store = Store::new(&lab, |service, _| service.load_balancer(), |_| ());
     let addresses = store.fill(COUNT);
-    let ranges: Vec<_> = addresses.chunks(250).map(|range| format!("{}-{}", range[0], range[249])).collect();
+    let ranges: Vec<_> = addresses.chunks(RUN).map(|range| format!("{}-{}", range[0], range[RUN - 1])).collect();
     let pool = fleet.contender.pool("bulk", json!({ "addresses": ranges })).expect("a contender with pools");
     session.begin();
 
