@@ -112,19 +112,26 @@ impl Api {
     /// Any request, with any outcome. A `PATCH` is a merge patch.
     #[track_caller]
     pub fn request(&self, method: &str, path: &str, body: &Value) -> Response {
-        let format = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        self.send(method, path, format, body).expect(path)
+        self.send_json(method, path, body).expect(path)
+    }
+
+    /// `None` if the server cannot be reached.
+    pub fn try_request(&self, method: &str, path: &str, body: &Value) -> Option<Response> {
+        self.send_json(method, path, body).ok()
     }
 
     /// The events of a collection from now on. Each call of `next` blocks.
     pub fn watch(&self, collection: &str) -> impl Iterator<Item = Value> + Send + use<> {
         let list = self.get(&format!("{collection}?limit=1"));
-        let version = list["metadata"]["resourceVersion"].as_str().expect("a version");
+        self.try_watch(collection, list["metadata"]["resourceVersion"].as_str().expect("a version")).expect("a watch")
+    }
+
+    /// The events after a version, or `None` if the server cannot be reached.
+    pub fn try_watch(&self, collection: &str, version: &str) -> Option<impl Iterator<Item = Value> + Send + use<>> {
         let request = self.client.get(format!("{}{collection}?watch=1&resourceVersion={version}", self.url()));
-        let response = request.header("Authorization", format!("Bearer {ADMIN_TOKEN}")).call().expect("a watch");
+        let response = request.header("Authorization", format!("Bearer {ADMIN_TOKEN}")).call().ok()?;
         let lines = BufReader::new(response.into_body().into_reader()).lines();
-        lines.map_while(|line| serde_json::from_str(&line.ok()?).ok())
+        Some(lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()))
     }
 
     /// Runs kubectl as the administrator, and returns what it printed.
@@ -196,6 +203,12 @@ impl Api {
 
     pub(crate) fn answers(&self, path: &str) -> bool {
         self.send("GET", path, "application/json", String::new()).is_ok_and(|response| response.is_success())
+    }
+
+    fn send_json(&self, method: &str, path: &str, body: &Value) -> Result<Response, ureq::Error> {
+        let format = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        self.send(method, path, format, body)
     }
 
     fn send(&self, method: &str, path: &str, format: &str, body: String) -> Result<Response, ureq::Error> {

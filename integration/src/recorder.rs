@@ -40,6 +40,11 @@ impl Recorder {
         self.events.lock().unwrap().clone()
     }
 
+    /// The events since the last call, which are then forgotten.
+    pub fn take(&self) -> Vec<AddressEvent> {
+        std::mem::take(&mut self.events.lock().unwrap())
+    }
+
     /// What happened to one address, as in `["+n1", "+n2", "-n1"]`.
     pub fn history(&self, address: impl Display) -> Vec<String> {
         let wanted = ip(address);
