@@ -50,6 +50,9 @@ impl Placement {
     /// A peer's kernel does so just before its agent speaks. It may also have no agent, or the fabric strips tags.
     pub(super) fn contest_untagged(&mut self, address: IpAddr, slot: &mut Slot, rival: Rival) {
         let Phase::Holding(hold) = &mut slot.phase else { return };
+        if hold.unproven && rival.peer.is_none() {
+            return self.yield_to(address, slot, rival, 0);
+        }
         let Some(id) = rival.peer else { return self.defend(address, hold, rival.mac) };
         if self.liveness.dead_since((hold.link, id)).is_some() {
             return;

@@ -191,6 +191,7 @@ impl Placement {
             if let (Script::Done, Some(rare)) = (hold.script, &mut hold.rare) {
                 rare.silent_rival = 0;
             }
+            hold.unproven &= hold.script != Script::Done || self.liveness.is_cut_off(hold.link);
         }
         if hold.script == Script::Done { Moment::NEVER } else { hold.script_at }
     }

@@ -106,6 +106,8 @@ pub struct Hold {
     pub cause: Cause,
     pub expires: bool,
     pub every_node: bool,
+    /// Taken on a silence that may have been our own deafness, so a stranger that answers was there first.
+    pub unproven: bool,
     pub binding: Binding,
     /// The next of the frames that tell the link about it, and when.
     pub script: Script,
@@ -231,6 +233,7 @@ impl Hold {
             cause,
             expires: false,
             every_node: false,
+            unproven: false,
             binding,
             script,
             script_at: needed_since,

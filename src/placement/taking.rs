@@ -244,8 +244,13 @@ impl Placement {
                 Some(Box::new(Probe { link, kind, sent: 0, due: Some(self.now), answered: None, needed_since }));
         }
         let silent_link = self.wire_on(link).is_none() || expires.is_none();
+        // While we hear no one, a stranger's silence does not mean that it has left.
+        let unheard = match away.known {
+            Known::Stranger(mac) if self.liveness.is_cut_off(link) && self.peers.with_mac(mac).is_none() => Some(mac),
+            _ => None,
+        };
         let Some(probe) = &mut away.probe else { return self.waiting(away) };
-        match (probe.due, probe.answered) {
+        match (probe.due, probe.answered.or(unheard)) {
             (None, _) => self.waiting(away),
             (Some(due), _) if self.now < due => self.waiting(away).until(due),
             (_, Some(mac)) => {
@@ -322,8 +327,13 @@ impl Placement {
         let mut hold = Hold::new(link, slot.term.saturating_add(1), cause, Binding::Requested, needed_since);
         if let Phase::Away(away) = &mut slot.phase {
             self.stand_by(&mut away.standing_by, None);
-            if let Known::Ourselves { term, cause } = away.known {
-                (hold.term, hold.cause, hold.binding) = (term, cause, Binding::Restoring);
+            match away.known {
+                Known::Ourselves { term, cause } => {
+                    (hold.term, hold.cause, hold.binding) = (term, cause, Binding::Restoring);
+                }
+                Known::Nobody(_) => hold.unproven = self.liveness.is_cut_off(link),
+                Known::Stranger(_) => hold.unproven = true,
+                Known::Peer { .. } | Known::Lapsed(_) => {}
             }
         }
         (hold.expires, hold.every_node) = (expires == Some(true), expires.is_none());

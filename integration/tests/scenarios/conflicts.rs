@@ -34,6 +34,29 @@ fn an_address_that_something_else_answers_for_is_left_alone_until_it_is_free() {
 }
 
 #[scenario]
+fn a_node_that_was_cut_off_does_not_end_up_with_a_strangers_address() {
+    let lab = Lab::with_nodes(2);
+    let (node, known, new) = (lab.node(1), ADDRESSES, [v4(51), v6(0x51)]);
+    known.iter().chain(&new).for_each(|address| lab.stranger().add_address(address));
+    lab.service("known").external_ips(known).apply();
+    lab.place(lab.node(2), "web", [v4(52)]);
+    for address in known {
+        node.agent().eventually_logs(&[&address.to_string(), "InUse"]);
+    }
+    let recorder = lab.record();
+
+    node.detach();
+    node.eventually_holds([v4(52)]);
+    lab.service("new").external_ips(new).apply();
+    eventually("it takes what it finds silent", || new.iter().all(|address| node.holds(address)));
+    pause(4.0);
+    node.attach();
+
+    eventually("it lets them go", || new.iter().all(|address| lab.holders(address).is_empty()));
+    recorder.assert_untouched(known);
+}
+
+#[scenario]
 fn a_strangers_claim_is_reported_and_defended_within_limits() {
     let lab = Lab::with_nodes(2);
     let (holder, address) = (lab.node(1), v4(50));
