@@ -111,9 +111,9 @@ fn every_service_is_told_over_https_without_what_is_internal_to_the_cluster() {
     let ports = |node_port: u16| json!([{"name": "http", "port": 80, "nodePort": node_port}]);
     let game = (lab.service("game").spec("type", "NodePort").spec("selector", json!({"app": "game"})))
         .spec("ports", ports(30_080))
-        .annotation("note", "\u{1b}[2J\u{9b}")
         .annotation("kubectl.kubernetes.io/last-applied-configuration", "{}");
     game.apply();
+    lab.api().patch(&game.path(), &json!({"metadata": {"annotations": {"note": "\u{1b}[2J\u{9b}"}}}));
     lab.service("mirrored").annotation("extip.io/ignore", "true").apply();
 
     start(&["--dry-run"]);
