@@ -13,7 +13,8 @@ pub struct Background {
 
 impl Background {
     pub fn start() -> anyhow::Result<Self> {
-        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(4).build()?;
+        // Threads start on demand. There must be enough that webhooks' slow name lookups hold up no one else's.
+        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(64).build()?;
         let handle = runtime.handle().clone();
         let thread = std::thread::Builder::new().name("api".into());
         thread.spawn(move || runtime.block_on(std::future::pending::<()>())).context("cannot start a thread")?;

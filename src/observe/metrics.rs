@@ -116,7 +116,11 @@ impl Metrics {
         let states = State::ALL.iter().map(|state| (label("state", state), count(state)));
         all.register("addresses", "Claimed addresses, by their state on this node", gauges(states));
         all.register("moves", "Addresses that this node took from another", self.moves.clone());
-        all.register("failover_seconds", "Time to take over from a lost node or agent", self.failover.clone());
+        all.register(
+            "failover_seconds",
+            "Time from finding a holder lost to holding its address",
+            self.failover.clone(),
+        );
         all.register("bind_seconds", "Time from a new claim to holding the address", self.bind.clone());
         all.register("conflicts", "Times that another machine claimed a held address", counter(self.conflicts));
         all.register("queue_depth", "Kernel jobs that wait", gauge(self.queued));
