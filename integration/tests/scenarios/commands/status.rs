@@ -59,7 +59,7 @@ fn status_shows_each_address_and_each_service_that_waits() {
 }
 
 #[scenario]
-fn status_follows_changes_and_finds_agents_in_another_namespace() {
+fn status_follows_changes_past_a_server_restart_and_finds_agents_in_another_namespace() {
     let lab = Lab::builder(2).flags(["--namespace", "edge"]).without_agents().start();
     lab.api().create_namespace("edge");
     lab.start_agents();
@@ -77,12 +77,14 @@ fn status_follows_changes_and_finds_agents_in_another_namespace() {
 
     first.lose_carrier();
     shows(&["198.51.100.50", lab.nodes_except(first)[0].name(), "Held"]);
+    lab.control_plane().start();
     lab.service("web").delete();
     shows(&["198.51.100.50", "Removed"]);
     println!("{}", table.log());
 
     let removal = json!({ "addresses": [], "waiting": [], "removed": ["198.51.100.50"] });
-    eventually_eq("the last line of JSON", Some(removal), || serde_json::from_str(lines.log().lines().last()?).ok());
+    let last_document = || lines.log().lines().rev().find_map(|line| serde_json::from_str(line).ok());
+    eventually_eq("the last line of JSON", Some(removal), last_document);
     let printed = table.log();
     assert_eq!(printed.matches("ADDRESS").count(), 1);
     assert!(printed.lines().zip(printed.lines().skip(1)).all(|(line, next)| line != next), "{printed}");
