@@ -14,14 +14,6 @@ pub fn events(lab: &Lab, service: &str) -> BTreeMap<String, Vec<String>> {
     found
 }
 
-pub fn leader(lab: &Lab) -> &Node {
-    eventually_some("a leader", || {
-        let lease = lab.api().find("/apis/coordination.k8s.io/v1/namespaces/extip-system/leases/extip-leader")?;
-        let (name, _) = lease["spec"]["holderIdentity"].as_str()?.split_once('_')?;
-        lab.nodes().iter().find(|node| node.name() == name && node.agent().is_running())
-    })
-}
-
 #[track_caller]
 fn eventually_told(lab: &Lab, service: &str, reason: &str, parts: &[&str]) {
     eventually(&format!("{service} has an Event {reason} with {parts:?}"), || {
@@ -73,7 +65,7 @@ fn binds_moves_refusals_and_conflicts_are_told_once_and_idle_rewrites_not_at_all
     }
     assert_eq!(logs(), logged);
     lab.nodes().iter().for_each(|node| node.agent().restart());
-    leader(&lab);
+    lab.leader();
     pause(2.0);
     assert_eq!(web.get()["metadata"]["resourceVersion"], version);
 

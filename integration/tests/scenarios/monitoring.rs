@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use extip_lab::*;
 
-use crate::events::leader;
-
 const LISTEN: &str = "127.0.0.1:9477";
 
 fn metric(node: &Node, series: &str) -> Option<f64> {
@@ -44,18 +42,15 @@ fn metrics_follow_binds_conflicts_pools_and_a_failover() {
         (first, "extip_peers_alive", 1.0),
         (first, "extip_queue_depth", 0.0),
         (first, "extip_ready", 1.0),
-        (leader(&lab), "extip_leader", 1.0),
+        (lab.leader(), "extip_leader", 1.0),
     ] {
         eventually_eq(series, Some(value), || metric(node, series));
     }
     assert!(metric(first, "extip_watch_age_seconds{kind=\"Services\"}").is_some());
     assert_eq!(metric(first, "extip_watch_age_seconds{kind=\"EndpointSlices\"}"), None, "nothing needs them");
 
-    lab.api().kubectl(&["apply", "-f", "-"], &lab.extip(&["crd"]).stdout);
-    let spec = json!({"addresses": ["198.51.100.200-198.51.100.203"]});
-    let pool =
-        json!({"apiVersion": "extip.io/v1alpha1", "kind": "AddressPool", "metadata": {"name": "lan"}, "spec": spec});
-    eventually("the pool is accepted", || lab.api().try_apply(&pool).is_success());
+    lab.define_pools();
+    lab.pool("lan", json!({"addresses": ["198.51.100.200-198.51.100.203"]}));
     let free = "extip_pool_addresses{pool=\"lan\",state=\"free\"}";
     eventually_eq(free, Some(4.0), || metric(second, free));
 

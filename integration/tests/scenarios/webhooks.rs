@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use extip_lab::*;
 
-use crate::events::{events, leader};
+use crate::events::events;
 
 fn start_agents(lab: &Lab, flags: &[&str]) {
     for node in lab.nodes() {
@@ -23,7 +23,7 @@ fn each_change_of_an_address_is_told_once_even_the_move_that_the_leaders_death_c
     let (receiver, secret) = (Receiver::http(), lab.path("secret").display().to_string());
     start_agents(&lab, &["--notify-url", &receiver.url(), "--notify-secret-file", &secret]);
     lab.settle();
-    let (first, address) = (leader(&lab), v4(50));
+    let (first, address) = (lab.leader(), v4(50));
 
     let web = lab.service("web").external_ips([address]).annotation("extip.io/preferred-nodes", first.name());
     web.apply();
@@ -53,11 +53,11 @@ fn each_change_of_an_address_is_told_once_even_the_move_that_the_leaders_death_c
     let moved = receiver.next(address);
     assert_eq!(moved.gist(), format!("address.moved {} {}", first.name(), second.name()));
     assert_eq!(moved.json()["cause"], "NodeLost");
-    assert_eq!(leader(&lab).name(), second.name(), "the node that saw the leader die does not wait out its Lease");
+    assert_eq!(lab.leader().name(), second.name(), "the node that saw the leader die does not wait out its Lease");
     pause(1.0);
 
     lab.nodes_except(first).iter().for_each(|node| node.agent().restart());
-    leader(&lab);
+    lab.leader();
     pause(2.0);
     web.delete();
     let released = receiver.next(address);
@@ -89,7 +89,7 @@ fn a_failing_receiver_gets_the_newest_state_and_a_silent_one_delays_nothing() {
     failing.answer_with(200);
     assert_eq!(failing.next(address).gist(), "address.bound n2");
 
-    let agent = leader(&lab).agent();
+    let agent = lab.leader().agent();
     agent.eventually_logs(&["INFO", "takes notices again"]);
     assert_eq!(agent.lines_with(&["WARN", "503"]).len(), 1);
     agent.eventually_logs(&["WARN", "no answer within 10 s"]);
