@@ -16,17 +16,17 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'extip_addresses{node="n1",state="InUse"}', values: 1+0x20}
-      - {series: 'extip_addresses{node="n1",state="NodeAddress"}', values: 1+0x20}
-      - {series: 'extip_addresses{node="n2",state="Pending"}', values: 0+0x9 1+0x10}
-      - {series: 'extip_addresses{node="n2",state="NodeAddress"}', values: 1+0x20}
+      - {series: 'extip_addresses{node="n1",state="Held"}', values: 2+0x30}
+      - {series: 'extip_addresses{node="n1",state="NodeAddress"}', values: 1+0x30}
+      - {series: 'extip_addresses{node="n1",state="InUse"}', values: 0+0x14 1+0x15}
+      - {series: 'extip_addresses{node="n3",state="Drained"}', values: 2+0x14 3+0x15}
       - {series: 'extip_addresses{node="n2",state="BindFailed"}', values: 0+0x9 2+0x10}
     alert_rule_test:
-      - {alertname: ExtipAddressUnserved, eval_time: 9m}
+      - {alertname: ExtipAddressUnserved, eval_time: 14m}
       - alertname: ExtipAddressUnserved
-        eval_time: 16m
+        eval_time: 26m
         exp_alerts:
-          - exp_labels: {severity: critical}
+          - exp_labels: {severity: warning}
             exp_annotations: {summary: "Addresses that no node holds: 1. Run extip status."}
       - {alertname: ExtipBindFailing, eval_time: 12m}
       - alertname: ExtipBindFailing

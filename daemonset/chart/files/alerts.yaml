@@ -8,10 +8,12 @@ groups:
         annotations:
           summary: "The extip agent on {{ $labels.node }} does not answer; its addresses will move when they expire."
       - alert: ExtipAddressUnserved
-        # Every node reports such an address, so the least count is the number that none serves.
-        expr: min(sum by (node) (extip_addresses{state=~"Pending|InUse|NoEligibleNode"})) > 0
-        for: 5m
-        labels: {severity: critical}
+        # Each node counts every claimed address once. The wait outlasts a holder whose agent is down.
+        expr: >-
+          max(sum by (node) (extip_addresses{state!~"NodeAddress|NotProxied"}))
+          - sum(extip_addresses{state=~"Held|Offered"}) > 0
+        for: 10m
+        labels: {severity: warning}
         annotations:
           summary: "Addresses that no node holds: {{ $value }}. Run extip status."
       - alert: ExtipBindFailing

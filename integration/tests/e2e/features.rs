@@ -126,7 +126,9 @@ fn assert_commands_work_in_a_pod(cluster: &Cluster, address: IpAddr, holder: &No
 /// From another machine, as Prometheus would.
 fn assert_scraped(lab: &Lab, holder: &Node) {
     let scrape = |node: &Node| lab.stranger().http_get(node.ipv4(), 9477, "/metrics").expect("metrics").body;
-    assert!(scrape(holder).contains("extip_addresses{state=\"Held\"} 1\n"));
+    let page = scrape(holder);
+    let held = page.lines().find_map(|line| line.strip_prefix("extip_addresses{state=\"Held\"} ")?.parse().ok());
+    assert_eq!(held, Some(1.0), "{page}");
 
     let everything: String = lab.nodes().iter().map(scrape).collect();
     let alerts = fs::read_to_string(repository().join("daemonset/chart/files/alerts.yaml")).unwrap();
