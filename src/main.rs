@@ -6,6 +6,8 @@ mod claims;
 mod cli;
 mod cluster;
 mod commands;
+#[cfg(test)]
+mod fuzz;
 mod guard;
 mod leader;
 mod leases;

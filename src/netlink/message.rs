@@ -162,4 +162,19 @@ mod tests {
         }
         assert_eq!(split(&[0; 64]).count() + attributes(&[0; 64]).count(), 0);
     }
+
+    #[test]
+    fn a_fuzzed_datagram_yields_no_more_than_it_holds() {
+        crate::fuzz::run(|rng| {
+            let bytes = crate::fuzz::bytes(rng, &sample());
+            let read: usize = split(&bytes).map(|message| HEADER + message.payload.len()).sum();
+            assert!(read <= bytes.len());
+            for message in split(&bytes) {
+                let read: usize = attributes(message.payload).map(|(_, value)| ATTRIBUTE_HEADER + value.len()).sum();
+                assert!(read <= message.payload.len());
+                let _ = message.verdict();
+            }
+            read > 0
+        });
+    }
 }

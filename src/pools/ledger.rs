@@ -220,4 +220,20 @@ mod tests {
         );
         assert_eq!(&*Ledger::inherit(stored).unwrap().store(Instant::now()), stored);
     }
+
+    #[test]
+    fn a_fuzzed_ledger_is_refused_or_handed_on_whole() {
+        let sample = serde_json::json!([
+            {"service": "a/dns", "version": 7, "record": {"waiting": {"reason": "NoPool", "message": "none"}}},
+            {"service": "a/web", "version": 8, "record": {"assigned": [{"address": "198.51.100.7", "pool": "lan"}]}},
+        ]);
+        crate::fuzz::run(|rng| {
+            let Ok(mut ledger) = Ledger::inherit(&crate::fuzz::json(rng, &sample)) else { return false };
+            let next = Ledger::inherit(&ledger.store(Instant::now())).unwrap();
+            assert!(next.intents().eq(ledger.intents()));
+            next.intents().for_each(|intent| _ = ledger.supersede(&intent.service, None));
+            assert_eq!((ledger.is_empty(), ledger.bytes), (true, 0));
+            true
+        });
+    }
 }

@@ -10,6 +10,8 @@ mod drift;
 mod eligibility;
 mod events;
 mod failover;
+mod flood;
+mod limits;
 mod monitoring;
 mod ownership;
 mod pools;

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::fuzz;
 
 const SAMPLE: &str = include_str!("sample.yaml");
 const POOL: &str = "kind: IPAddressPool\nmetadata: {name: lan}\nspec: {addresses: [10.0.0.0/24]}\n";
@@ -69,4 +70,18 @@ fn bad_input_is_named() {
         let error = migrate(input).unwrap_err();
         assert!(error.contains(named), "{error}");
     }
+}
+
+#[test]
+fn fuzzed_input_is_refused_or_becomes_nothing_but_pools() {
+    let list = json!({"kind": "List", "items": serde_saphyr::from_multiple::<Value>(SAMPLE).unwrap()});
+    fuzz::run_slow(10, |rng| {
+        let input = if rng.bool() { fuzz::bytes(rng, SAMPLE.as_bytes()) } else { fuzz::json(rng, &list).into_bytes() };
+        let outcome = migrate(&input);
+        fuzz::assert_in_proportion(&input, &outcome);
+        let Ok((yaml, _)) = outcome else { return false };
+        let documents: Vec<Value> = serde_saphyr::from_multiple(&yaml).expect(&yaml);
+        assert!(documents.iter().all(|document| document["kind"] == "AddressPool"), "{yaml}");
+        true
+    });
 }

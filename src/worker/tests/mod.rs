@@ -1,5 +1,6 @@
 //! `model` and `property` run the ledger against a fake kernel; the others use the real one.
 
+mod fuzzed;
 mod kernel_facts;
 mod model;
 pub mod node;

@@ -1,0 +1,118 @@
+//! Frames, addresses, ranges, selectors and reports: whatever is accepted must survive being written and read again.
+
+use std::{fmt::Debug, fmt::Display, net::IpAddr};
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::{assert_in_proportion, bytes, pick, run, text};
+use crate::{
+    leases::format,
+    model::{
+        address::{AddressRange, parse_address},
+        frame::{Body, Frame},
+        mac::Mac,
+        selector::Selector,
+    },
+    wire::codec,
+};
+
+/// Of a node that holds 198.51.100.7 and .9, and offers 2001:db8::7.
+pub fn report() -> Value {
+    json!({
+        "version": 1, "proxyHealthy": true, "cutOff": [], "echoBlocked": ["n3"],
+        "links": [{
+            "name": "eth0", "mac": "52:54:00:12:34:56", "loopback": false, "carrier": true, "linkLocal": "fe80::2",
+            "addresses": ["198.51.100.2/24", "2001:db8::2/64"], "gateways": ["198.51.100.1"],
+            "defaultV4": true, "defaultV6": false, "named": false,
+        }],
+        "groups": [
+            {"state": "Held", "interface": "eth0", "cause": "NodeLost", "everyNode": false, "since": 9, "v4": "h8jNsQwDAAIBBQ"},
+            {"state": "Offered", "interface": "eth0", "detail": "n1", "since": 9, "v6": "h4CAgICAgICAgICAgIDuhoFAAQA"},
+        ],
+    })
+}
+
+pub fn frame_bytes(rng: &mut Rng) -> Vec<u8> {
+    let mut frame = *pick(rng, &codec::tests::samples());
+    let address: IpAddr = pick(rng, &["198.51.100.7", "2001:db8::7"]).parse().unwrap();
+    match rng.u8(..8) {
+        0 => frame.body = Body::Echo { source: address, target: address },
+        1 => frame.body = Body::Answer { address, asker: Some(address) },
+        _ => {}
+    }
+    let encoded = codec::encode(&frame, None);
+    let sample = pick(rng, &encoded);
+    bytes(rng, sample)
+}
+
+fn text_round_trips<T: Display + Debug + PartialEq>(samples: &[&str], parse: fn(&str) -> Result<T, String>) {
+    run(|rng| {
+        let sample = pick(rng, samples);
+        let input = text(rng, sample);
+        let parsed = parse(&input);
+        assert_in_proportion(&input, &parsed);
+        parsed.is_ok_and(|value| {
+            assert_eq!(parse(&value.to_string()), Ok(value), "from {input:?}");
+            true
+        })
+    });
+}
+
+#[test]
+fn frames() {
+    run(|rng| {
+        let input = frame_bytes(rng);
+        let Some(frame) = codec::decode(&input) else { return false };
+        for again in codec::encode(&frame, None).iter().map(|bytes| codec::decode(bytes)) {
+            // A solicitation of ours always has a source, and an IPv6 frame goes where its packet does.
+            let gist = |frame: Frame| match frame.body {
+                Body::Question { target: target @ IpAddr::V6(_), .. } => {
+                    (frame.from, frame.tag, Body::Question { source: None, target })
+                }
+                body => (frame.from, frame.tag, body),
+            };
+            assert_eq!(again.map(gist), Some(gist(frame)), "from {input:02x?}");
+        }
+        true
+    });
+}
+
+#[test]
+fn addresses() {
+    text_round_trips(&["198.051.100.7", "2001:DB8::7", "::ffff:198.51.100.7", "0:0:0:0:0:0:0:00001"], parse_address);
+}
+
+#[test]
+fn ranges() {
+    let samples = ["198.51.100.0/24", "198.51.100.1 - 198.51.100.9", "2001:db8::/64", "::1-ffff::", "::fffe:0:0/95"];
+    text_round_trips(&samples, |text| {
+        let range: AddressRange = text.parse()?;
+        assert!(range.first <= range.last && range.first.is_ipv4() == range.last.is_ipv4(), "from {text:?}");
+        // Only a CIDR can end among the IPv4-mapped addresses, which are read as IPv4 when spelled out.
+        if range.last.to_canonical() == range.last { Ok(range) } else { Err("it has no other spelling".into()) }
+    });
+}
+
+#[test]
+fn macs() {
+    text_round_trips(&["52:54:00:12:34:56"], str::parse::<Mac>);
+}
+
+#[test]
+fn selectors() {
+    text_round_trips(&["zone in (a, b),!edge", "a=b,c!=d, e==f", "example.com/x notin (),y"], str::parse::<Selector>);
+}
+
+#[test]
+fn reports() {
+    assert!(format::decode(&report().to_string()).unwrap().holding("2001:db8::7".parse().unwrap()).is_some());
+    run(|rng| {
+        let input = super::json(rng, &report());
+        let Ok(report) = format::decode(&input) else { return false };
+        assert_in_proportion(&input, &report);
+        let again = format::decode(&format::encode(&report)).unwrap();
+        assert!(again.profile == report.profile && again.entries().eq(report.entries()), "from {input}");
+        true
+    });
+}
