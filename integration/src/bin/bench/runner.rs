@@ -83,7 +83,8 @@ fn run_group(jobs: &[Job], options: &Options, results: &mut Results) -> Vec<Stri
 
 fn spawn(job: Job, number: usize, options: &Options, messages: Sender<Message>) -> Child {
     let log = File::create(options.output.join(format!("{}-{}.log", job.measure.name, job.contender))).expect("a log");
-    let mut command = Command::new(std::env::current_exe().expect("this program's path"));
+    let mut command = Command::new("setpriv");
+    command.arg("--pdeathsig=KILL").arg(std::env::current_exe().expect("this program's path"));
     command.args(std::env::args_os().skip(1)).args(["--job", job.measure.name, job.contender]);
     command.env("EXTIP_BINARY", extip_binary()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log);
     let mut child = command.spawn().expect("a job");

@@ -22,7 +22,7 @@ pub fn cpu_time(process: &Process) -> Duration {
     Duration::from_nanos(nanoseconds.sum())
 }
 
-/// `VmRSS` or `VmHWM` of a node's daemon, in millions of bytes.
+/// A size of a node's daemon, such as `VmRSS`, in millions of bytes.
 pub fn megabytes(node: &Node, field: &str) -> f64 {
     node.agent().with_process(|process| process.memory(field)) as f64 * 1024.0 / 1e6
 }

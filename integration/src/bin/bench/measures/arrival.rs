@@ -1,4 +1,4 @@
-//! From the request that creates a Service until its address is announced, and so can be reached.
+//! From the request that creates a Service until its address can be reached.
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -24,8 +24,12 @@ pub fn run(session: &Session) {
     for (run, address) in addresses[..session.runs].iter().enumerate() {
         let service = fleet.contender.request(lab.service(&format!("balancer-{run}")), *address);
         service.endpoints([Endpoint::ready(lab.node(1))]);
-        session.record("new-balancer", arrive(&lab, &service, |announced| announced == *address));
-        assert_eq!(Asker::new(&lab).count_silent(&[*address], Duration::from_secs(5)), 0, "{address} must answer");
+        pause(0.3 + fastrand::f64() / 10.0);
+        // By asking, every 10 ms or so: kube-vip answers long before it announces.
+        let (asker, start) = (Asker::new(&lab), Instant::now());
+        lab.api().create(&service.to_json());
+        assert_eq!(asker.count_silent(&[*address], Duration::from_secs(30)), 0, "{address} must answer");
+        session.record("new-balancer", milliseconds(start.elapsed()));
     }
     if session.name != "extip" {
         return;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use extip_lab::{Frame, Lab, Node, pause};
+use extip_lab::{Frame, Lab, Node, Value, pause};
 
 use crate::contenders::Fleet;
 use crate::instruments::arp::Asker;
@@ -28,7 +28,7 @@ pub fn with_one(session: &Session) {
     pause(10.0);
     for _ in 0..session.runs {
         let (before, start) = (fleet.cpu_time(), Instant::now());
-        pause(WINDOW_SECONDS * 2.0 / 3.0);
+        pause(WINDOW_SECONDS / 2.0);
         session.record("idle-every-node-cpu", percent_of_a_core(fleet.cpu_time() - before, start) / 3.0);
     }
 }
@@ -53,8 +53,9 @@ fn measure(session: &Session, fleet: &Fleet, figure: &str) {
     let record = |what: &str, value| session.record(&format!("{figure}-{what}"), value);
     let daemons = || lab.nodes().iter().map(|node| node.agent().with_process(cpu_time)).sum::<Duration>();
     session.begin();
-    // Lets the last Events and announcements go out.
-    pause(3.0 * session.runs as f64);
+    if !falls_idle(lab, 2 * session.runs) {
+        session.remark(&format!("{figure}-requests"), "it had not stopped writing about the Services");
+    }
 
     for _ in 0..session.runs {
         take_requests(lab);
@@ -72,6 +73,20 @@ fn measure(session: &Session, fleet: &Fleet, figure: &str) {
         record("arp", busiest(lab, &frames, start, Frame::is_arp_or_ndp));
         record("frames", busiest(lab, &frames, start, |_| true));
     }
+}
+
+/// Waits for ten seconds in which it touches nothing but Leases and watches: the last Events and statuses are out.
+fn falls_idle(lab: &Lab, tries: usize) -> bool {
+    let is_routine = |request: &Value| request["verb"] == "watch" || request["objectRef"]["resource"] == "leases";
+    (0..tries).any(|_| {
+        take_requests(lab);
+        pause(10.0);
+        let requests = take_requests(lab);
+        let work: Vec<_> = requests.iter().filter(|request| !is_routine(request)).collect();
+        work.last()
+            .inspect(|last| eprintln!("{} requests, such as {} {}", work.len(), last["verb"], last["requestURI"]))
+            .is_none()
+    })
 }
 
 fn percent_of_a_core(used: Duration, since: Instant) -> f64 {

@@ -26,6 +26,9 @@ pub fn run(session: &Session) {
         } else {
             session.remark(&figure, &format!("{} had answered after {LONGEST_START:?}", count - silent));
         }
-        lab.nodes().iter().for_each(|node| session.record(&figure, megabytes(node, "VmRSS")));
+        for node in lab.nodes() {
+            session.record(&figure, megabytes(node, "VmRSS"));
+            session.record(&format!("anonymous-{count}"), megabytes(node, "RssAnon"));
+        }
     }
 }

@@ -41,7 +41,7 @@ pub static MEASURES: [Measure; 15] = [
     waits("vlan", "a link on which the nodes have no address", EXTIP, gaps::without_addresses),
     waits("dead-agent", "an agent that is killed or frozen; a stranger that leaves", EXTIP, dead_agent::run),
     waits("outage", "packets lost while the API server is down for minutes", EXTIP, outage::run),
-    alone("arrival", "from a new Service to its announcement", FOR_KUBERNETES, arrival::run),
+    alone("arrival", "from a new Service until it can be reached", FOR_KUBERNETES, arrival::run),
     alone("thousand", "losing a node that holds 1,000 addresses", EXTIP, thousand::run),
     alone("crowd", "the gap and the traffic with 30 nodes", EXTIP, crowd::run),
     alone("large", "latency, start-up, peak memory and status with 10,000 Services", EXTIP, large::run),

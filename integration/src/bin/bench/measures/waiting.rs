@@ -11,6 +11,7 @@ use crate::instruments::store::{RUN, Store};
 use crate::session::{NEVER, Session};
 
 const COUNT: usize = 1_000;
+/// A run that takes a quarter of this is not repeated.
 const LONGEST: Duration = Duration::from_secs(120);
 /// As many as extip's allocator has in flight.
 const PATCHES_AT_ONCE: usize = 8;
@@ -38,6 +39,12 @@ pub fn run(session: &Session) {
         lab.api().create(&pool);
         let silent = Asker::new(&lab).count_silent(&addresses, LONGEST);
         session.record("waiting", if silent == 0 { start.elapsed().as_secs_f64() } else { NEVER });
+        if silent > 0 {
+            session.remark("waiting", &format!("{} had answered after {LONGEST:?}", COUNT - silent));
+        }
+        if start.elapsed() > LONGEST / 4 {
+            break;
+        }
 
         fleet.stop();
         lab.api().delete(&path_of(&pool));

@@ -44,14 +44,17 @@ pub static SECTIONS: [(&str, &[Figure]); 5] = [
     ]),
     ("Cost and speed beside the peers", &[
         row("memory-100", "Memory of a node, 100 Services", "MB", &[FIFTH]),
+        row("anonymous-100", "Of that, not mapped from files", "MB", &[]),
         row("memory-1000", "Memory of a node, 1,000 Services", "MB", &[FIFTH]),
+        row("anonymous-1000", "Of that, not mapped from files", "MB", &[]),
         row("memory-10000", "Memory of a node, 10,000 Services", "MB", &[FIFTH, on(EXTIP, Worst(20.0))]),
+        row("anonymous-10000", "Of that, not mapped from files", "MB", &[]),
         row("idle-cpu", "Idle CPU of a node, 1,000 Services", "% of a core", &[AHEAD]),
         row("idle-requests", "Idle API requests of the cluster", "a minute", &[AHEAD]),
         row("idle-writes", "Of those, writes", "a minute", &[on(EXTIP, TimesFigure(1.1, "idle-one-writes", "those for one Service"))]),
         row("idle-frames", "Idle frames of the busiest node", "a second", &[]),
         row("idle-arp", "Of those, ARP and NDP", "a second", FEW_FRAMES),
-        row("new-balancer", "A new LoadBalancer Service is announced", "ms", &[on(EXTIP, Median(150.0))]),
+        row("new-balancer", "A new LoadBalancer Service answers", "ms", &[on(EXTIP, Median(150.0))]),
         row("waiting", "1,000 waiting Services all answer", "s", &[AHEAD, on(EXTIP, Times(2.0, &["bare patches"]))]),
     ]),
     ("Each fault, in both families", &[
