@@ -1,4 +1,4 @@
-#![allow(dead_code, unused_imports)]
+//! extip: a node agent that serves Kubernetes Services' addresses. `docs/architecture.md` is the map.
 
 mod agent;
 mod api;

@@ -202,7 +202,5 @@ async fn write_statuses(api: Api, mut writes: mpsc::Receiver<StatusWrite>, answe
         };
         let _ = answers.send(answer).await;
     };
-    futures::stream::poll_fn(|context| writes.poll_recv(context))
-        .for_each_concurrent(WRITES_AT_ONCE, |write| send(write))
-        .await;
+    futures::stream::poll_fn(|context| writes.poll_recv(context)).for_each_concurrent(WRITES_AT_ONCE, send).await;
 }

@@ -25,10 +25,21 @@ use crate::{
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<()> {
+    return_large_buffers();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let signals = Signals::new()?;
         start(flags, cluster).await?.serve(signals).await
     })
+}
+
+/// Left alone, glibc learns to keep freed pages of lists and reports in its heap, where they stay resident.
+#[allow(unsafe_code)]
+fn return_large_buffers() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a threshold, and no other thread runs yet.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 * 1024)
+    };
 }
 
 pub struct Signals([Signal; 2]);

@@ -29,6 +29,9 @@ pub fn rules(cluster: &Cluster, claims: &Claims, address: IpAddr) -> Rules {
         rules.selectors.extend(options.node_selector.clone());
         rules.preferred.extend(options.preferred_nodes.iter().cloned());
     }
+    if !rules.selectors.is_empty() && !cluster.has_listed(Kind::Nodes) {
+        rules.locality = Locality::Unknown;
+    }
     rules
 }
 

@@ -56,8 +56,8 @@ impl Screen {
 
     /// Takes in the Nodes' addresses, and returns those that came or went.
     ///
-    /// One that extip already serves is not refused when a Node starts to report it.
-    pub fn learn_nodes(&mut self, cluster: &Cluster, is_served: impl Fn(IpAddr) -> bool) -> Vec<IpAddr> {
+    /// One that a Node has picked up from extip is not refused.
+    pub fn learn_nodes(&mut self, cluster: &Cluster, is_ours: impl Fn(IpAddr, &str) -> bool) -> Vec<IpAddr> {
         let mut before = std::mem::take(&mut self.node_addresses);
         let mut changed = Vec::new();
         for node in cluster.nodes.values() {
@@ -65,7 +65,7 @@ impl Screen {
                 self.node_addresses.entry(address).or_insert_with(|| {
                     before.remove(&address).unwrap_or_else(|| {
                         changed.push(address);
-                        NodeAddress { node: node.name.clone(), source, mistaken: is_served(address) }
+                        NodeAddress { node: node.name.clone(), source, mistaken: is_ours(address, &node.name) }
                     })
                 });
             }

@@ -62,7 +62,7 @@ pub struct AgentFlags {
     /// How long, at most, a node serves without its agent
     #[arg(long, env = "EXTIP_ADDRESS_LIFETIME", value_name = "TIME", default_value = "5m", value_parser = values::lifetime)]
     pub address_lifetime: Duration,
-    /// ARP and NDP frames a second, at most
+    /// Frames a second, at most, for probing and announcing addresses
     #[arg(long, env = "EXTIP_ANNOUNCE_RATE", value_name = "FRAMES", default_value_t = 5_000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub announce_rate: u32,
     /// Let only ICMP and its Services' ports reach the host through an address

@@ -22,7 +22,6 @@ pub use agent::AgentFlags;
 pub use commands::{DoctorFlags, DrainFlags, ExplainFlags, OutputFlag, RebalanceFlags, StatusFlags, Subject};
 use logging::LogFlags;
 use observe::ListenFlag;
-pub use observe::ObserveFlags;
 
 /// Puts Kubernetes Services' addresses on bare-metal nodes, and moves them when a node fails.
 ///

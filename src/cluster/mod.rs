@@ -125,8 +125,8 @@ impl Cluster {
                 }
             }
             Object::Node(name, node) => {
-                if let Written::Changed { old } = self.nodes.write(&name, node) {
-                    changes.push(Change::Node { name, old });
+                if let Written::Changed { .. } = self.nodes.write(&name, node) {
+                    changes.push(Change::Node(name));
                 }
             }
             Object::Heartbeat(node, heartbeat) => {
@@ -148,7 +148,7 @@ impl Cluster {
             Object::Pool(name, pool) => {
                 if let Written::Changed { old } = self.pools.write(&name, pool) {
                     let rules_changed = old.as_ref().map(|old| &old.rules) != self.pool(&name).map(|new| &new.rules);
-                    changes.push(Change::Pool { name, rules_changed });
+                    changes.push(Change::Pool { rules_changed });
                 }
             }
             Object::Namespace(name, labels) => {

@@ -67,10 +67,7 @@ pub enum Change {
         key: ServiceKey,
         old: Option<Arc<Service>>,
     },
-    Node {
-        name: Name,
-        old: Option<Arc<Node>>,
-    },
+    Node(Name),
     Endpoints(ServiceKey),
     Heartbeat(Name),
     Report {
@@ -78,7 +75,6 @@ pub enum Change {
         old: Option<Arc<Report>>,
     },
     Pool {
-        name: Name,
         /// False if only its status changed.
         rules_changed: bool,
     },

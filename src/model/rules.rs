@@ -18,7 +18,7 @@ pub enum Locality {
     /// Traffic policy `Cluster`.
     #[default]
     Anywhere,
-    /// Policy `Local`, before the endpoints are known: nothing is taken and nothing given up.
+    /// The endpoints or labels that decide it are not known yet: nothing is taken and nothing given up.
     Unknown,
     /// Policy `Local`: the nodes that can serve every Service, sorted, with the worst of their best endpoints.
     On(Vec<(Name, Health)>),

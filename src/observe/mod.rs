@@ -14,6 +14,6 @@ mod view;
 pub mod webhooks;
 mod wording;
 
-pub use courier::{Courier, Done};
+pub use courier::Courier;
 pub use observer::Observer;
 pub use view::View;

@@ -113,7 +113,7 @@ impl Observer {
                 self.count_agents(view, now)
             }
             // A pool decides whether an address that we did not assign is claimed.
-            Change::Pool { rules_changed: true, .. } => {
+            Change::Pool { rules_changed: true } => {
                 let balancers = view.cluster.services.values().filter_map(|service| service.balancer.as_ref());
                 balancers.flat_map(|balancer| &balancer.strays).for_each(|stray| self.holdings.touch(*stray, now));
             }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::{
-    Action, Placement,
+    Placement,
     conflict::Rival,
     liveness::Answered,
     slot::{Away, Binding, Known, Phase, Wish},
@@ -145,10 +145,7 @@ impl Placement {
             None if self.network.link(link).is_some_and(|own| own.owns(address)) => Tag::Agent,
             None => return,
         };
-        // Not paced, like the kernel's own answer: a flood of questions must not hold up our announcements.
-        let body = Body::Answer { address, asker: source };
-        self.actions
-            .extend(self.wire_on(link).map(|from| Action::Send(link, Frame { from, to: asker, body, tag: Some(tag) })));
+        self.send(link, asker, Body::Answer { address, asker: source }, Some(tag));
     }
 
     /// The link on which this node holds `address`, or would.

@@ -41,6 +41,15 @@ impl Placement {
         ranking: &Ranking,
         every_node: bool,
     ) -> Option<Outcome> {
+        let is_displaced = ranking
+            .own
+            .map_or_else(|state| matches!(state, State::NoInterface | State::OffSubnet), |own| own.link != hold.link);
+        if is_displaced
+            && self.now < self.links_settled_at
+            && self.network.link(hold.link).is_some_and(|link| link.carrier)
+        {
+            return Some(self.tend(address, hold, queued).until(self.links_settled_at));
+        }
         if matches!(ranking.own, Err(State::NoInterface | State::NoCarrier)) {
             return None;
         }
@@ -57,9 +66,10 @@ impl Placement {
         }
 
         let mut wake = Moment::NEVER;
-        if every_node {
-            ranking.own.ok().filter(|own| !Self::outclassed(ranking, *own, true))?;
-        } else if rules.locality != Locality::Unknown {
+        let is_informed = rules.locality != Locality::Unknown;
+        if is_informed && every_node {
+            ranking.own.ok().filter(|own| !self.outclassed(address, ranking, *own, true))?;
+        } else if is_informed {
             wake = self.offer(address, hold, ranking);
             if ranking.own.is_err() {
                 let drop_at = hold.offer()?.began + UNSUITED_GRACE;
@@ -77,13 +87,17 @@ impl Placement {
     }
 
     /// Where every node may hold an address: whether this one should leave it to fitter ones.
-    pub(super) fn outclassed(ranking: &Ranking, own: Own, holds: bool) -> bool {
+    pub(super) fn outclassed(&self, address: IpAddr, ranking: &Ranking, own: Own, holds: bool) -> bool {
         let ours = own.place.merit;
         let shuns = ours.willingness > if holds { Willingness::Keeps } else { Willingness::Takes };
-        ranking.others.iter().map(|other| other.place.merit).any(|theirs| {
-            theirs.endpoint < ours.endpoint
-                || (theirs.endpoint == ours.endpoint && shuns && theirs.willingness < ours.willingness)
-        })
+        // A holder withdraws only in favour of a node that really has it.
+        let has_it = |id| self.peers.get(id).is_some_and(|peer| peer.report.holding(address).is_some());
+        ranking.others.iter().filter(|other| !holds || has_it(other.peer)).map(|other| other.place.merit).any(
+            |theirs| {
+                theirs.endpoint < ours.endpoint
+                    || (theirs.endpoint == ours.endpoint && shuns && theirs.willingness < ours.willingness)
+            },
+        )
     }
 
     /// An address expires without our agent only if another node could then take it.

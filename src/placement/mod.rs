@@ -89,6 +89,8 @@ pub struct Placement {
     network: Network,
     /// This node as its peers see it. It judges itself by the same data as they do.
     profile: Profile,
+    /// Until then, a link that has lost its subnet or route may only be in the middle of a change.
+    links_settled_at: Moment,
     /// Links that pools name, which are published even without an address.
     pool_links: BTreeSet<Name>,
     nodes: BTreeMap<Name, Arc<Node>>,
@@ -122,6 +124,7 @@ impl Placement {
             actions: VecDeque::new(),
             network: Network::default(),
             profile: Profile::default(),
+            links_settled_at: Moment::default(),
             pool_links: BTreeSet::new(),
             nodes: BTreeMap::new(),
             peers: Peers::new(&config.node, config.heartbeat_period),
@@ -171,6 +174,9 @@ impl Placement {
     pub fn advance(&mut self, now: Moment) {
         self.now = now;
         self.peers.arrange();
+        if self.pacer.has_news_to_tell() {
+            self.liveness.prolong_aftermath(now);
+        }
         self.liveness.advance(now, &self.profile.links);
         self.act_on_findings();
         self.poll_sentinels();
@@ -224,9 +230,16 @@ impl Placement {
         self.slots.get(&address)?.hold().map(|hold| (hold.link, hold.expires))
     }
 
-    /// Whether any agent, here or elsewhere, holds the address.
-    pub fn is_served(&self, address: IpAddr) -> bool {
-        self.binding(address).is_some() || self.peers.iter().any(|(_, peer)| peer.report.holding(address).is_some())
+    /// Whether `node`, which calls `address` its own, has it only from us: an agent holds it, and
+    /// that node's agent does not find it among the node's own.
+    pub fn is_mistaken_by(&self, node: &str, address: IpAddr) -> bool {
+        let links = match self.peers.id_of(node).and_then(|id| self.peers.get(id)) {
+            Some(peer) => &peer.report.profile.links,
+            None if *node == *self.config.node => &self.network.links,
+            None => return false,
+        };
+        let held_by_peer = || self.peers.iter().any(|(_, peer)| peer.report.holding(address).is_some());
+        !links.iter().any(|link| link.owns(address)) && (self.binding(address).is_some() || held_by_peer())
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {

@@ -21,6 +21,9 @@ use crate::model::{
 /// How long nodes that start together wait for each other, so that the first does not take everything.
 const GATHERING: Duration = Duration::from_secs(1);
 
+/// How long DHCP or a network manager may take between removing a link's address and adding it again.
+const RECONFIGURATION: Duration = Duration::from_secs(5);
+
 impl Placement {
     pub(super) fn found(&mut self, address: IpAddr, link: LinkIndex, expires: bool) {
         if self.slots.contains_key(&address) {
@@ -143,7 +146,9 @@ impl Placement {
                 Some(_) => {}
             }
         }
-        self.publish_links();
+        if self.publish_links() && !before.links.is_empty() {
+            self.links_settled_at = self.now + RECONFIGURATION;
+        }
         let came = |link: &&Link| {
             link.carrier && link.mac.is_some() && !before.link(link.index).is_some_and(|old| old.carrier)
         };
@@ -218,19 +223,21 @@ impl Placement {
         self.liveness.link_went(link);
     }
 
-    /// Pods' links come and go all day, and are no one else's concern.
-    fn publish_links(&mut self) {
+    /// Pods' links come and go all day, and are no one else's concern. Returns whether anything changed.
+    fn publish_links(&mut self) -> bool {
         let could_serve = |link: &&Link| {
             let routed = !link.addresses.is_empty() || link.default_v4 || link.default_v6;
             link.named || self.pool_links.contains(&link.name) || (routed && !link.loopback)
         };
         let links: Vec<Link> = self.network.links.iter().filter(could_serve).cloned().collect();
-        if self.profile.links != links {
+        let changed = self.profile.links != links;
+        if changed {
             self.profile.links = links;
             self.liveness.forget_routes(None);
             self.report_changed = true;
             self.sweep.start();
         }
+        changed
     }
 
     fn notify(&mut self, (link, id): WatchKey, notice: impl FnOnce(Name, Name) -> Notice) {

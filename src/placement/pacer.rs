@@ -81,6 +81,11 @@ impl Pacer {
         self.queues[Urgency::Move as usize].len() + self.queues[Urgency::NewProbe as usize].len() > BACKLOG
     }
 
+    /// Something other than a repeat waits for its turn.
+    pub fn has_news_to_tell(&self) -> bool {
+        self.queues[..Urgency::Repeat as usize].iter().any(|queue| !queue.is_empty())
+    }
+
     pub fn charge(&mut self, frames: u32, now: Moment) {
         self.paid_at = self.paid_at.max(now) + self.per_frame * frames;
     }

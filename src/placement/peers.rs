@@ -101,10 +101,10 @@ impl Peers {
             lapsed: false,
         });
         let old = std::mem::replace(&mut peer.report, report);
-        for mac in old.profile.links.iter().filter_map(|link| link.mac) {
-            self.by_mac.remove(&mac);
+        if old.profile.links != peer.report.profile.links {
+            self.by_mac.retain(|_, owner| *owner != id);
+            self.by_mac.extend(peer.macs().map(|mac| (mac, id)));
         }
-        self.by_mac.extend(peer.report.profile.links.iter().filter_map(|link| Some((link.mac?, id))));
         (id, old)
     }
 
@@ -131,7 +131,11 @@ impl Peers {
     /// Returns whether the peer's agent had been given up on.
     pub fn renewed(&mut self, name: &str, patience: Duration, now: Moment) -> bool {
         let period = self.period;
-        let Some(peer) = self.id_of(name).and_then(|id| self.get_mut(id)) else { return false };
+        let Some((id, peer)) = self.id_of(name).and_then(|id| Some((id, self.by_id.get_mut(&id)?))) else {
+            return false;
+        };
+        // A machine that rejoined under a new name has the MACs that its old report still lists.
+        self.by_mac.extend(peer.macs().map(|mac| (mac, id)));
         let was_gone = peer.is_gone(period);
         (peer.renewed_at, peer.patience, peer.renewals_missed, peer.lapsed) = (now, patience, 0, false);
         was_gone
@@ -187,6 +191,10 @@ impl Peer {
 
     pub fn renewed_since(&self, moment: Moment) -> bool {
         self.renewed_at > moment
+    }
+
+    fn macs(&self) -> impl Iterator<Item = Mac> {
+        self.report.profile.links.iter().filter_map(|link| link.mac)
     }
 
     fn is_gone(&self, own_period: Duration) -> bool {

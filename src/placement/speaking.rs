@@ -39,14 +39,15 @@ impl Placement {
                 Errand::Survey => (self.count_survey(address), question, None),
             };
             if let Some(link) = link {
+                self.pacer.charge(body.cost(), self.now);
                 self.send(link, Mac::BROADCAST, body, tag);
             }
         }
     }
 
+    /// Not paced. Checks on peers and answers are few, and must neither wait for announcements nor hold them up.
     pub(super) fn send(&mut self, link: LinkIndex, to: Mac, body: Body, tag: Option<Tag>) {
         if let Some(from) = self.wire_on(link) {
-            self.pacer.charge(body.cost(), self.now);
             self.actions.push_back(Action::Send(link, Frame { from, to, body, tag }));
         }
     }

@@ -49,7 +49,7 @@ impl Placement {
             }
         };
         if every_node {
-            if Self::outclassed(&ranking, own, false) {
+            if self.outclassed(address, &ranking, own, false) {
                 return Outcome::of(Status::of(own.hindrance.unwrap_or(State::Standby)));
             }
             let (cause, needed_since) = (Cause::New, away.known_at);
@@ -62,6 +62,11 @@ impl Placement {
         self.stand_by(&mut away.standing_by, key);
         let expires =
             Some(self.has_successor(&ranking, own.link) || (away.known.peer().is_some() && !ranking.holder_is_dead));
+        // Each node checks on a stranger at its own pace, so a fitter one must be given time to see it gone too.
+        let fitter_exists = ranking.others.iter().any(|other| other.place.merit < own.place.merit);
+        if fitter_exists && self.stranger_has_left(away) {
+            away.learn(Known::Nobody(Cause::New), self.now + STRANGER_CHECK);
+        }
         match self.plan(address, away, &ranking, own, rank) {
             Plan::Wait => {
                 away.probe = None;
@@ -199,7 +204,9 @@ impl Placement {
                 Plan::TakeOffer(Cause::New)
             }
             Known::Peer { id, term } => match self.peers.get(id).and_then(|peer| peer.report.holding(address)) {
-                Some(entry) if entry.term >= term => self.offer_to_us(id, address).map_or(Plan::Wait, Plan::TakeOffer),
+                Some(entry) if entry.term >= term => {
+                    self.offer_to_us(id, address, own).map_or(Plan::Wait, Plan::TakeOffer)
+                }
                 _ if self.wire_on(own.link).is_none() => Plan::Wait,
                 _ => check(HEARSAY_CHECK * (1 << away.checks.min(4))),
             },
@@ -213,10 +220,21 @@ impl Placement {
         }
     }
 
-    fn offer_to_us(&self, holder: PeerId, address: IpAddr) -> Option<Cause> {
+    fn stranger_has_left(&self, away: &Away) -> bool {
+        let is_over = |probe: &Probe| {
+            probe.sent >= self.probes_needed(probe.kind) && probe.due.is_some_and(|due| due <= self.now)
+        };
+        let was_silent = |probe: &Probe| probe.answered.is_none() && !self.liveness.is_cut_off(probe.link);
+        matches!(away.known, Known::Stranger(_))
+            && away.probe.as_deref().is_some_and(|probe| is_over(probe) && was_silent(probe))
+    }
+
+    fn offer_to_us(&self, holder: PeerId, address: IpAddr, own: Own) -> Option<Cause> {
         let status = self.peers.get(holder)?.report.holding(address)?.status;
         let is_ours = status.state == State::Offered && status.detail.as_ref() == Some(&self.config.node);
-        is_ours.then(|| status.cause.unwrap_or(Cause::Drained))
+        // After a reboot, the holder may still go by what we reported before it.
+        let can_wait = own.hindrance.is_some() && matches!(status.cause, Some(Cause::Preferred | Cause::Rebalanced));
+        (is_ours && !can_wait).then(|| status.cause.unwrap_or(Cause::Drained))
     }
 
     /// `expires` is unset for an address that every node holds.

@@ -74,10 +74,10 @@ impl Tenure {
     pub fn changed(&mut self, cluster: &Cluster, change: &Change, now: Instant) {
         match change {
             Change::Service { key, old } => self.service_changed(cluster, key, old.as_deref(), now),
-            Change::Pool { rules_changed: true, .. } => self.indexed = false,
+            Change::Pool { rules_changed: true } => self.indexed = false,
             Change::Pool { .. } => self.recount(now),
             Change::Namespace => self.agenda.retry_unmet(),
-            Change::Node { .. } => self.network_changed(),
+            Change::Node(_) => self.network_changed(),
             Change::Report { node, old } => {
                 let new = cluster.reports.get(node).map(|published| &published.report.profile.links);
                 self.barred_known &= new == old.as_ref().map(|old| &old.profile.links);

@@ -44,6 +44,8 @@ pub async fn follow(api: Api, mut source: Source, updates: mpsc::Sender<Update>)
         }
         match outcome {
             Ok(()) if began.elapsed() >= STEADY => continue,
+            // Proxies cut quiet connections. If the server is really gone, the next attempt says so.
+            Err(ApiError::Failed(_)) if began.elapsed() >= STEADY && follower.version.is_some() => continue,
             Ok(()) => {}
             Err(error) => follower.failed(error).await,
         }
@@ -145,7 +147,9 @@ impl Follower {
         if matches!(error.code(), Some(404 | 410 | 504)) {
             self.version = None;
         }
-        if error.is_unavailable() {
+        // A server that is starting refuses everyone until it has read the roles.
+        let refused_before = self.trouble.as_ref().is_some_and(|logged| logged.contains(&Some(403)));
+        if error.code() == Some(404) || (error.is_unavailable() && refused_before) {
             self.send(Update::Unavailable(kind)).await;
         }
         let is_routine = error.code() == Some(410) || (self.source.quiet && error.code() == Some(404));

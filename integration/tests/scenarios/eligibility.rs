@@ -205,3 +205,39 @@ fn without_loss(lab: &Lab, planned_move: impl FnOnce()) {
     pause(0.3);
     streams.into_iter().for_each(Traffic::assert_nothing_lost);
 }
+
+#[scenario]
+fn passing_troubles_do_not_put_an_address_on_the_wrong_node() {
+    let lab = Lab::with_nodes(3);
+    let [n1, n2, n3] = [1, 2, 3].map(|number| lab.node(number));
+
+    // The holder's own address is removed and added again.
+    lab.place(n1, "web", [v4(50)]);
+    let recorder = lab.record();
+    n1.ip(&format!("address del {}/24 dev eth0", n1.ipv4()));
+    pause(0.5);
+    n1.ip(&format!("address add {}/24 dev eth0", n1.ipv4()));
+    lab.settle();
+    assert!([n2, n3].iter().all(|node| !recorder.history(v4(50)).contains(&format!("+{}", node.name()))));
+
+    // A cordoned node is the first to see that a stranger has left.
+    let freed: Vec<_> = (60..70).map(v4).collect();
+    freed.iter().for_each(|address| lab.stranger().add_address(address));
+    [n2, n3].iter().for_each(|node| node.set_cordoned(true));
+    lab.service("freed").external_ips(&freed).apply();
+    for node in lab.nodes() {
+        node.agent().eventually_logs(&["198.51.100.69", "InUse"]);
+    }
+    for address in &freed {
+        lab.stranger().remove_address(address);
+        pause(0.4);
+    }
+    lab.eventually_only_on(n1, &freed);
+
+    // A node joins with an address that was free while it was away.
+    lab.place(n1, "returning", [v4(80)]);
+    lab.api().apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n4"}}));
+    let addresses = json!({"addresses": [{"type": "InternalIP", "address": v4(80)}]});
+    lab.api().patch_status("/api/v1/nodes/n4", &addresses);
+    eventually("the node's address is given up", || lab.holders(v4(80)).is_empty());
+}

@@ -71,11 +71,11 @@ impl Pipeline {
                     self.want(address);
                 }
             }
-            Change::Pool { rules_changed: true, .. } => {
+            Change::Pool { rules_changed: true } => {
                 let addresses = self.claims.follow_pools(&self.cluster);
                 self.reconsider(addresses);
             }
-            Change::Node { name, .. } => {
+            Change::Node(name) => {
                 self.tell(Event::Node(name.clone(), self.cluster.nodes.get(name).cloned()));
                 if self.synced {
                     self.learn_node_addresses();
@@ -88,7 +88,10 @@ impl Pipeline {
             }
             Change::Report { node, .. } => self.report_changed(node),
             Change::Settled(Kind::EndpointSlices) => self.want_all(),
-            Change::Settled(_) => {
+            Change::Settled(kind) => {
+                if *kind == Kind::Nodes {
+                    self.want_all();
+                }
                 self.try_to_sync();
                 let limbo = std::mem::take(&mut self.in_limbo);
                 self.reconsider(limbo);
@@ -152,7 +155,8 @@ impl Pipeline {
     }
 
     fn learn_node_addresses(&mut self) {
-        let changed = self.screen.learn_nodes(&self.cluster, |address| self.placement.is_served(address));
+        let changed =
+            self.screen.learn_nodes(&self.cluster, |address, node| self.placement.is_mistaken_by(node, address));
         for &address in changed.iter().filter(|address| self.claims.is_claimed(**address)) {
             if let Some(mistake) = self.screen.mistaken(address) {
                 let (node, setting) = (&mistake.node, mistake.source.setting_to_pin());

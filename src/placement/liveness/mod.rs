@@ -127,6 +127,11 @@ impl Liveness {
         self.reach.entry(link).or_default().doubt(now);
     }
 
+    /// Claims that still wait to be sent must go out as weak as those before them.
+    pub fn prolong_aftermath(&mut self, now: Moment) {
+        self.reach.values_mut().for_each(|reach| reach.prolong_aftermath(now));
+    }
+
     pub fn remember_neighbour(&mut self, link: LinkIndex, mac: Mac, address: IpAddr) {
         self.reach.entry(link).or_default().remember(mac, address);
     }

@@ -49,6 +49,10 @@ impl Reach {
         doubted.is_some()
     }
 
+    pub fn prolong_aftermath(&mut self, now: Moment) {
+        self.weak_until = self.weak_until.map(|until| until.max(now + AFTERMATH / 2));
+    }
+
     pub fn remember(&mut self, mac: Mac, address: IpAddr) {
         self.neighbours.retain(|(known, _)| *known != mac);
         self.neighbours.truncate(NEIGHBOURS - 1);

@@ -74,7 +74,9 @@ impl Route {
     pub fn between(ours: &Link, theirs: &Link) -> Route {
         let own_v4 = ours.addresses.iter().filter(|own| own.is_ipv4());
         let mut v4 = own_v4.filter_map(|own| {
-            theirs.addresses.iter().find(|other| own.contains(other.ip())).map(|other| (own.ip(), other.ip()))
+            // A host route is likely another tool's floating address, which may leave the peer at any time.
+            let nearby = theirs.addresses.iter().filter(|other| own.contains(other.ip()));
+            nearby.min_by_key(|other| !other.contains(own.ip())).map(|other| (own.ip(), other.ip()))
         });
         let v6 = ours.link_local.zip(theirs.link_local).map(|(own, other)| (own.into(), other.into()));
         let paths = v4.next().into_iter().chain(v6).filter(|_| theirs.mac.is_some()).collect();
@@ -131,9 +133,7 @@ impl Watch {
     /// Returns whether the answer shows that the peer is alive.
     pub fn note_answer(&mut self, by: Answered, renews_lease: bool) -> bool {
         self.answered = self.answered.max(by);
-        let dead = self.dead_since.is_some();
-        (self.echo == Echo::Blocked && !dead)
-            || (dead && (by == Answered::Agent || renews_lease || self.echo == Echo::Blocked))
+        self.echo == Echo::Blocked || (self.dead_since.is_some() && (by == Answered::Agent || renews_lease))
     }
 
     /// Forgets any verdict and any run of retries.
