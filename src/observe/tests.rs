@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::{
-    Done, Observer, View,
+    Observer, View,
+    courier::Done,
     courier::Job,
     events::{Event, Events},
     webhooks::{Outcome, Scope},
