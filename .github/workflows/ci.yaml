@@ -21,8 +21,11 @@ jobs:
       - name: Lint and test
         run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" .ci/run
 
-  oldest-kubernetes:
+  end-to-end:
     runs-on: ubuntu-24.04
+    strategy:
+      matrix:
+        kubernetes: [1.25.3, 1.34.3]
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
@@ -30,7 +33,7 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/toolchain
       - name: End-to-end tests
-        run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" LAB_KUBERNETES=1.25.3 scripts/e2e
+        run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" LAB_KUBERNETES=${{ matrix.kubernetes }} scripts/e2e
 
   dockerfile:
     runs-on: ubuntu-24.04
