@@ -15,6 +15,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use futures::FutureExt;
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until},
@@ -68,7 +69,10 @@ impl Agent {
                 failure = self.background.failure() => return Err(failure),
                 () = pause_until(due) => {}
                 () = self.wire.readable() => {}
-                notice = self.worker.next() => self.kernel_says(notice?),
+                notice = self.worker.next() => {
+                    self.kernel_says(notice?);
+                    self.take_waiting_notices()?;
+                }
                 question = self.monitoring.next() => {
                     if let Some(question) = question {
                         self.monitoring.answer(question, &self.pipeline, &self.leadership.election);
@@ -151,6 +155,15 @@ impl Agent {
             OpenPorts::Unchanged
         };
         Binding { address, link, expires, open_ports }
+    }
+
+    /// An address is announced only once its notice is read, and a whole turn for each would take seconds in all.
+    fn take_waiting_notices(&mut self) -> anyhow::Result<()> {
+        for _ in 0..BATCH {
+            let Some(notice) = self.worker.next().now_or_never() else { break };
+            self.kernel_says(notice?);
+        }
+        Ok(())
     }
 
     fn kernel_says(&mut self, notice: Notice) {
