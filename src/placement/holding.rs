@@ -20,6 +20,8 @@ use crate::model::{
     state::{Cause, State},
 };
 
+/// From the last announcement of an unproven address until the link is asked about it again.
+const SECOND_LOOK: Duration = Duration::from_secs(1);
 /// The pause before an announcement, by how many are still to go.
 const ANNOUNCEMENT_GAPS: [Duration; 3] =
     [Duration::from_millis(1_500), Duration::from_millis(400), Duration::from_millis(100)];
@@ -205,7 +207,13 @@ impl Placement {
             if let (Script::Done, Some(rare)) = (hold.script, &mut hold.rare) {
                 rare.silent_rival = 0;
             }
-            hold.unproven &= hold.script != Script::Done || self.liveness.is_cut_off(hold.link);
+            if hold.unproven && hold.script == Script::Done && !self.liveness.is_cut_off(hold.link) {
+                // A brief cut can pass unnoticed, and a stranger answers a question but not an announcement.
+                hold.unproven = !std::mem::replace(&mut hold.asked_again, true);
+                if hold.unproven {
+                    hold.play(Script::Claim, self.now + SECOND_LOOK);
+                }
+            }
         }
         if hold.script == Script::Done { Moment::NEVER } else { hold.script_at }
     }

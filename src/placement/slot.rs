@@ -108,6 +108,8 @@ pub struct Hold {
     pub every_node: bool,
     /// Taken on a silence that may have been our own deafness, so a stranger that answers was there first.
     pub unproven: bool,
+    /// The link has been asked once more about an unproven address.
+    pub asked_again: bool,
     pub binding: Binding,
     /// The next of the frames that tell the link about it, and when.
     pub script: Script,
@@ -234,6 +236,7 @@ impl Hold {
             expires: false,
             every_node: false,
             unproven: false,
+            asked_again: false,
             binding,
             script,
             script_at: needed_since,

@@ -57,6 +57,22 @@ fn a_node_that_was_cut_off_does_not_end_up_with_a_strangers_address() {
 }
 
 #[scenario]
+fn an_address_taken_during_an_unnoticed_cut_goes_back_to_the_stranger() {
+    let lab = Lab::with_nodes(1);
+    let (node, address) = (lab.node(1), v4(50));
+    lab.stranger().add_address(address);
+    lab.service("web").external_ips([address]).apply();
+    node.agent().eventually_logs(&[&address.to_string(), "InUse"]);
+
+    // With no peer to miss, it cannot tell this from the stranger's leaving.
+    node.detach();
+    node.eventually_holds([address]);
+    node.attach();
+
+    node.eventually_holds_nothing();
+}
+
+#[scenario]
 fn a_strangers_claim_is_reported_and_defended_within_limits() {
     let lab = Lab::with_nodes(2);
     let (holder, address) = (lab.node(1), v4(50));
