@@ -33,7 +33,9 @@ impl Placement {
             return self.defend(address, hold, rival.mac);
         }
         slot.term = slot.term.max(claim.term);
-        if hold.binding == Binding::Failed || self.loses_to(hold, rival, claim) {
+        // Our own successor wins even while its claims are weak, or it would take the standing offer again and again.
+        let is_successor = hold.offer().is_some_and(|offer| Some(offer.to) == rival.peer) && claim.term > hold.term;
+        if is_successor || hold.binding == Binding::Failed || self.loses_to(hold, rival, claim) {
             return self.yield_to(address, slot, rival, claim.term);
         }
         // Onlookers go by the term, so the winner's must be the higher.

@@ -174,7 +174,7 @@ impl Placement {
     pub fn advance(&mut self, now: Moment) {
         self.now = now;
         self.peers.arrange();
-        if self.pacer.has_news_to_tell() {
+        if self.pacer.has_claims_waiting() {
             self.liveness.prolong_aftermath(now);
         }
         self.liveness.advance(now, &self.profile.links);

@@ -81,9 +81,8 @@ impl Pacer {
         self.queues[Urgency::Move as usize].len() + self.queues[Urgency::NewProbe as usize].len() > BACKLOG
     }
 
-    /// Something other than a repeat waits for its turn.
-    pub fn has_news_to_tell(&self) -> bool {
-        self.queues[..Urgency::Repeat as usize].iter().any(|queue| !queue.is_empty())
+    pub fn has_claims_waiting(&self) -> bool {
+        self.queues[Urgency::NewAnnouncement as usize].back().is_some_and(|(_, errand)| *errand == Errand::Claim)
     }
 
     pub fn charge(&mut self, frames: u32, now: Moment) {
