@@ -16,6 +16,8 @@ use crate::report::Results;
 
 /// Starting a lab keeps a core busy.
 const STARTING_AT_ONCE: usize = 4;
+/// An idle lab takes a twentieth of a core, and one with traffic more. With more of them, gaps grow.
+const LABS_PER_CORE: usize = 4;
 
 #[derive(Clone, Copy)]
 struct Job {
@@ -30,7 +32,8 @@ type Message = (usize, Option<Value>);
 pub fn run(options: &Options, results: &mut Results) -> Vec<String> {
     results.describe_machine();
     let (together, alone): (Vec<_>, Vec<_>) = jobs(options).into_iter().partition(|job| job.measure.mostly_waits);
-    let groups = std::iter::once(&together[..]).chain(alone.chunks(1));
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let groups = together.chunks(LABS_PER_CORE * cores).chain(alone.chunks(1));
     groups.flat_map(|group| run_group(group, options, results)).collect()
 }
 
@@ -48,7 +51,7 @@ fn jobs(options: &Options) -> Vec<Job> {
 
 fn run_group(jobs: &[Job], options: &Options, results: &mut Results) -> Vec<String> {
     let start = Instant::now();
-    let deadline = start + Duration::from_secs(600 + 90 * options.runs as u64);
+    let deadline = start + Duration::from_secs(900 + 90 * options.runs as u64);
     let (sender, messages) = mpsc::channel();
     let (mut children, mut starting, mut ended, mut failed) = (Vec::new(), Vec::new(), 0, Vec::new());
     while ended < jobs.len() {

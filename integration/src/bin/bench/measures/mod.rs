@@ -32,15 +32,15 @@ const FOR_KUBERNETES: &[&str] = &["extip", "metallb", "kube-vip"];
 const ON_THE_LINK: &[&str] = ALL.split_at(6).0;
 
 pub static MEASURES: [Measure; 15] = [
-    waits("idle", "processor time, requests and frames with 1,000 Services", FOR_KUBERNETES, idle::with_many),
-    waits("idle-one", "the same with one Service", EXTIP, idle::with_one),
     waits("failover", "a lost holder, an API outage, a rolling restart and a drain", &ALL, failover::run),
     waits("loss", "false moves under 10% packet loss", ON_THE_LINK, loss::run),
+    waits("outage", "packets lost while the API server is down for minutes", EXTIP, outage::run),
+    waits("dead-agent", "an agent that is killed or frozen; a stranger that leaves", EXTIP, dead_agent::run),
+    waits("idle", "processor time, requests and frames with 1,000 Services", FOR_KUBERNETES, idle::with_many),
+    waits("idle-one", "the same with one Service", EXTIP, idle::with_one),
     waits("gaps", "each fault of three nodes, in both families", EXTIP, gaps::of_three),
     waits("pair", "two nodes, with a gateway and without", EXTIP, gaps::of_two),
     waits("vlan", "a link on which the nodes have no address", EXTIP, gaps::without_addresses),
-    waits("dead-agent", "an agent that is killed or frozen; a stranger that leaves", EXTIP, dead_agent::run),
-    waits("outage", "packets lost while the API server is down for minutes", EXTIP, outage::run),
     alone("arrival", "from a new Service until it can be reached", FOR_KUBERNETES, arrival::run),
     alone("thousand", "losing a node that holds 1,000 addresses", EXTIP, thousand::run),
     alone("crowd", "the gap and the traffic with 30 nodes", EXTIP, crowd::run),
