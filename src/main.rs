@@ -17,7 +17,10 @@ mod observe;
 mod placement;
 mod pools;
 mod queue;
+#[cfg(test)]
+mod seeds;
 mod serve;
+mod signals;
 mod watch;
 mod wire;
 mod worker;

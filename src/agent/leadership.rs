@@ -6,10 +6,9 @@ use futures::StreamExt;
 use tokio::sync::mpsc;
 use tracing::{debug, info, warn};
 
-use super::{Background, Pipeline, Watches};
+use super::{Background, Pipeline, Watches, start::Context};
 use crate::{
     api::{Api, ApiError},
-    cli::AgentFlags,
     cluster::{Change, Cluster, Kind},
     leader::{Election, LeaseWrite, Turn, Written, writer::LeaseWriter},
     model::{Name, balancer::Record, mac::Mac, pool::PoolStatus, text::printable},
@@ -47,14 +46,8 @@ enum StatusWrite {
 }
 
 impl Leadership {
-    pub fn start(
-        api: &Api,
-        namespace: &str,
-        node: &Name,
-        flags: &AgentFlags,
-        events: Events,
-        background: &mut Background,
-    ) -> Self {
+    pub fn start(context: &Context, background: &mut Background) -> Self {
+        let Context { api, namespace, node, flags, events } = context;
         let (answer, answers) = mpsc::channel(QUEUE);
         let (lease_writes, lease_inbox) = mpsc::channel(1);
         let (status_writes, status_inbox) = mpsc::channel(QUEUE);
@@ -71,7 +64,7 @@ impl Leadership {
             lease_writes,
             status_writes,
             lease,
-            events,
+            events: events.clone(),
             dry_run: flags.dry_run,
             pool_refusal_logged: false,
         }

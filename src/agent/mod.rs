@@ -27,6 +27,7 @@ use crate::{
     cluster::{Change, Kind, Update},
     model::{network::LinkIndex, text::printable},
     placement::{Action, Event, Moment},
+    signals::Signals,
     wire::Wire,
     worker::{Binding, Notice, OpenPorts, Order, Worker},
 };
@@ -36,7 +37,7 @@ use leadership::Leadership;
 use monitoring::Monitoring;
 use pipeline::Pipeline;
 use reporter::Reporter;
-pub use start::{Signals, run};
+pub use start::run;
 use surroundings::Fact;
 use watches::Watches;
 

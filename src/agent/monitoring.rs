@@ -4,16 +4,13 @@ use std::time::Instant;
 
 use tokio::sync::mpsc;
 
-use super::{Background, Pipeline, Watches};
+use super::{Background, Pipeline, Watches, start::Context};
 use crate::{
-    api::Api,
-    cli::AgentFlags,
     cluster::{Change, Kind},
     leader::Election,
     model::Name,
     observe::{
         Courier, Observer, View,
-        events::Events,
         metrics::{Metrics, Snapshot},
     },
     placement::Action,
@@ -29,19 +26,13 @@ pub struct Monitoring {
 }
 
 impl Monitoring {
-    pub fn start(
-        api: &Api,
-        namespace: &str,
-        node: &Name,
-        flags: &AgentFlags,
-        events: Events,
-        background: &mut Background,
-    ) -> anyhow::Result<Self> {
+    pub fn start(context: &Context, background: &mut Background) -> anyhow::Result<Self> {
+        let Context { api, namespace, node, flags, events } = context;
         let (dry_run, flags) = (flags.dry_run, &flags.observe);
         let (urls, secret) = (&flags.notify_url, flags.notify_secret_file.clone());
         let courier = Courier::new(background.runtime(), api.clone(), namespace.to_owned(), urls, secret)?;
         let observer = (!dry_run).then(|| {
-            Observer::new(node.clone(), events, flags.annotate_services, urls, flags.notify_on, Instant::now())
+            Observer::new(node.clone(), events.clone(), flags.annotate_services, urls, flags.notify_on, Instant::now())
         });
         let (questions, server) = serve::listen(flags.listen.address());
         background.keep("--listen", server);

@@ -2,11 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    sync::mpsc,
-    time::Instant,
-};
+use tokio::{sync::mpsc, time::Instant};
 use tracing::info;
 
 use super::{Agent, Background, Journal, Leadership, Monitoring, Pipeline, Reporter, Watches, surroundings};
@@ -19,9 +15,19 @@ use crate::{
     model::Name,
     observe::events::Events,
     placement::{self, Event, Placement},
+    signals::Signals,
     wire::Wire,
     worker::{self, Worker},
 };
+
+/// What the parts that hang off the pipeline start from.
+pub struct Context<'a> {
+    pub api: Api,
+    pub namespace: String,
+    pub node: Name,
+    pub flags: &'a AgentFlags,
+    pub events: Events,
+}
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<()> {
@@ -40,22 +46,6 @@ fn return_large_buffers() {
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 128 * 1024)
     };
-}
-
-pub struct Signals([Signal; 2]);
-
-impl Signals {
-    pub fn new() -> anyhow::Result<Self> {
-        Ok(Signals([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    pub async fn stop(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
 }
 
 async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Agent> {
@@ -94,9 +84,10 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
         background.keep("Events", sender);
         events = handle;
     }
-    let monitoring = Monitoring::start(&api, &namespace, &node, flags, events.clone(), &mut background)?;
+    let context = Context { api, namespace, node, flags, events };
+    let monitoring = Monitoring::start(&context, &mut background)?;
     monitoring.start_watches(&mut watches, &mut background);
-    let leadership = Leadership::start(&api, &namespace, &node, flags, events, &mut background);
+    let leadership = Leadership::start(&context, &mut background);
 
     Ok(Agent {
         pipeline,

@@ -1,6 +1,5 @@
 //! JSON requests to the API server, each with a deadline and an error that names its cause.
 
-mod backoff;
 mod config;
 mod error;
 
@@ -13,7 +12,6 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
-pub use backoff::Backoff;
 pub use config::Access;
 pub use error::ApiError;
 

@@ -4,10 +4,10 @@ use std::{net::SocketAddr, process::ExitCode};
 
 use super::output::{addresses, print};
 use crate::{
-    agent::Signals,
     cli::{CleanupFlags, Cli},
     model::text::printable,
     serve::{self, Topic},
+    signals::Signals,
     worker,
 };
 

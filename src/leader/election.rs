@@ -2,14 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::{Name, leader::LeaderLease};
+use crate::model::{Name, backoff::Backoff, leader::LeaderLease};
 
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 /// How long an unchanged Lease is respected, by our own clock.
 pub const PATIENCE: Duration = Duration::from_secs(9);
 const SUSPECT_PATIENCE: Duration = Duration::from_millis(700);
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-const LAST_RETRY: Duration = Duration::from_secs(30);
+const RETRY: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(30) };
 
 /// Makes us the holder, if the Lease is still at `version`, or still absent.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -156,9 +155,9 @@ impl Election {
     }
 
     fn back_off(&mut self) -> Duration {
-        let longest = FIRST_RETRY.saturating_mul(1 << self.failures.min(16)).min(LAST_RETRY);
+        let pause = RETRY.pause(self.failures, &mut self.random);
         self.failures = self.failures.saturating_add(1);
-        longest.mul_f32(0.5 + self.random.f32() / 2.0)
+        pause
     }
 }
 

@@ -10,8 +10,8 @@ use tracing::{debug, info, warn};
 
 use super::{REPORT_ANNOTATION, ROLE_LABEL, Role, collection_path, format};
 use crate::{
-    api::{Api, ApiError, Backoff},
-    model::{Name, report::Report},
+    api::{Api, ApiError},
+    model::{Name, backoff::Attempts, report::Report},
 };
 
 #[derive(Clone)]
@@ -29,7 +29,7 @@ pub fn heartbeat_period(address_lifetime: Duration) -> Duration {
 impl Publisher {
     /// Writes the newest report until it lands.
     pub async fn write_reports(self, mut reports: watch::Receiver<Report>) {
-        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
+        let mut attempts = Attempts::new(Duration::from_millis(200), Duration::from_secs(10));
         let mut warned = BTreeSet::new();
         while reports.changed().await.is_ok() {
             loop {
@@ -42,9 +42,9 @@ impl Publisher {
                 } else {
                     debug!("cannot write this node's report: {error}");
                 }
-                sleep(backoff.pause()).await;
+                sleep(attempts.pause()).await;
             }
-            backoff.reset();
+            attempts.reset();
             if !std::mem::take(&mut warned).is_empty() {
                 info!("keeping Leases in namespace {} again", self.namespace);
             }

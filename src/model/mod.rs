@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod address_set;
+pub mod backoff;
 pub mod balancer;
 pub mod compact;
 pub mod endpoints;

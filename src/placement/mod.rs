@@ -8,10 +8,12 @@ pub mod eligibility;
 mod event;
 mod hearing;
 mod holding;
+mod links;
 mod liveness;
-mod news;
+mod membership;
 mod pacer;
 mod peers;
+mod probing;
 mod ranking;
 mod review;
 mod sentinel;
@@ -22,6 +24,7 @@ mod slot;
 mod speaking;
 mod taking;
 mod time;
+mod wishes;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},

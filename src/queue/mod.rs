@@ -10,8 +10,9 @@ use std::{
 
 use ipnetwork::IpNetwork;
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
+use crate::model::backoff::Backoff;
+
+const RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(30) };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Job {
@@ -84,8 +85,7 @@ impl Queue {
     }
 
     pub fn retry(&mut self, mut ticket: Ticket, error: String, now: Instant) {
-        let ceiling = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(ticket.failures)).min(LONGEST_RETRY);
-        let delay = ceiling.mul_f64(0.5 + self.jitter.f64() / 2.0);
+        let delay = RETRY.pause(ticket.failures, &mut self.jitter);
         ticket.failures = ticket.failures.saturating_add(1);
         ticket.last_error = Some(error);
         self.retries += 1;
@@ -155,7 +155,7 @@ mod tests {
         queue.push(cidr(1), Job::Delete);
         queue.push(cidr(2), Job::Delete);
         queue.retry(in_flight, "no".into(), now);
-        let jobs: Vec<_> = std::iter::from_fn(|| queue.pop(now + LONGEST_RETRY)).map(|ticket| ticket.job).collect();
+        let jobs: Vec<_> = std::iter::from_fn(|| queue.pop(now + RETRY.longest)).map(|ticket| ticket.job).collect();
         assert_eq!(jobs, [Job::Delete, Job::Delete]);
     }
 
@@ -167,8 +167,8 @@ mod tests {
         queue.ensure(cidr(1), Job::Add);
         assert_eq!(queue.pop(now), None);
         queue.push(cidr(2), Job::Add);
-        assert_eq!(queue.pop(now + LONGEST_RETRY).unwrap().cidr, cidr(2));
-        assert_eq!(queue.pop(now + LONGEST_RETRY).unwrap().failures, 1);
+        assert_eq!(queue.pop(now + RETRY.longest).unwrap().cidr, cidr(2));
+        assert_eq!(queue.pop(now + RETRY.longest).unwrap().failures, 1);
     }
 
     #[test]
@@ -181,8 +181,8 @@ mod tests {
             delays.push(queue.next_retry().unwrap() - now);
             now = queue.next_retry().unwrap();
         }
-        assert!(delays[0] <= FIRST_RETRY && delays[..9].is_sorted(), "{delays:?}");
-        assert!(delays[9..].iter().all(|delay| (LONGEST_RETRY / 2..=LONGEST_RETRY).contains(delay)), "{delays:?}");
+        assert!(delays[0] <= RETRY.first && delays[..9].is_sorted(), "{delays:?}");
+        assert!(delays[9..].iter().all(|delay| (RETRY.longest / 2..=RETRY.longest).contains(delay)), "{delays:?}");
         assert_ne!(delays[38], delays[39]);
         assert_eq!((queue.depth(), queue.retries()), (1, 40));
     }

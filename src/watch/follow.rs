@@ -13,9 +13,9 @@ use tracing::{debug, info, warn};
 
 use super::{Source, metadata::Metadata};
 use crate::{
-    api::{Api, ApiError, Backoff, escape, with_query},
+    api::{Api, ApiError, escape, with_query},
     cluster::{Kind, Object, Update},
-    model::text::printable,
+    model::{backoff::Attempts, text::printable},
 };
 
 /// The server is asked to end each watch after this many seconds, so one that runs longer is dead.
@@ -28,7 +28,7 @@ const STEADY: Duration = Duration::from_secs(5);
 pub async fn follow(api: Api, mut source: Source, updates: mpsc::Sender<Update>) {
     let mut relists = source.relists.take();
     let mut follower = Follower { api, source, updates, skipped: Skipped::default(), version: None, trouble: None };
-    let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
+    let mut attempts = Attempts::new(Duration::from_millis(200), Duration::from_secs(10));
     while !follower.updates.is_closed() {
         let began = Instant::now();
         let outcome = tokio::select! {
@@ -40,7 +40,7 @@ pub async fn follow(api: Api, mut source: Source, updates: mpsc::Sender<Update>)
             }
         };
         if began.elapsed() >= STEADY && outcome != Err(ApiError::Silent) {
-            backoff.reset();
+            attempts.reset();
         }
         match outcome {
             Ok(()) if began.elapsed() >= STEADY => continue,
@@ -49,7 +49,7 @@ pub async fn follow(api: Api, mut source: Source, updates: mpsc::Sender<Update>)
             Ok(()) => {}
             Err(error) => follower.failed(error).await,
         }
-        sleep(backoff.pause()).await;
+        sleep(attempts.pause()).await;
     }
 }
 

@@ -19,8 +19,8 @@ use tracing::{debug, warn};
 
 use super::{Event, outbox::Outbox};
 use crate::{
-    api::{Api, ApiError, Backoff, escape},
-    model::Name,
+    api::{Api, ApiError, escape},
+    model::{Name, backoff::Attempts},
 };
 
 pub const PER_SECOND: usize = 25;
@@ -36,12 +36,12 @@ struct Intake {
 
 pub async fn run(api: Api, node: Name, inbox: mpsc::Receiver<Event>, waiting: Arc<AtomicUsize>) {
     let mut intake = Intake { inbox, outbox: Outbox::default(), waiting, overflowing: false };
-    let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
+    let mut attempts = Attempts::new(Duration::from_millis(500), Duration::from_secs(10));
     let (mut paid_until, mut warned) = (Instant::now(), false);
     while let Some(mut event) = intake.next().await {
         let outcome = intake.during(create(&api, &node, &event)).await;
         match outcome {
-            Ok(()) => backoff.reset(),
+            Ok(()) => attempts.reset(),
             Err(error) if error.code() == Some(409) => {
                 // The same has happened before, and this is news all the same.
                 if !event.unless_told {
@@ -53,7 +53,7 @@ pub async fn run(api: Api, node: Name, inbox: mpsc::Receiver<Event>, waiting: Ar
                 // A request that got no answer may have landed.
                 event.unless_told |= error == ApiError::Silent;
                 intake.outbox.retry(event);
-                intake.during(sleep(backoff.pause())).await;
+                intake.during(sleep(attempts.pause())).await;
             }
             Err(error) if warned || is_namespace_gone(&error) => {
                 debug!("cannot create an Event for {}: {error}", event.service);

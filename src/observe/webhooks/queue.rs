@@ -3,11 +3,12 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use super::subject::Subject;
 use crate::{
-    model::service::Service,
+    model::{backoff::Backoff, service::Service},
     observe::{
         agenda::{Agenda, Tick, earliest},
         holdings::Holders,
@@ -19,6 +20,8 @@ const MOST_IN_FLIGHT: usize = 8;
 /// While this many notices wait for a retry, the receiver is not tried with new subjects.
 const MOST_FAILING: usize = 256;
 const RETRIES: u8 = 10;
+/// From 1 to 2 s after the first failure, doubling to between 30 and 60 s.
+const RETRY: Backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(60) };
 
 #[derive(Default)]
 pub struct Queue {
@@ -104,7 +107,8 @@ impl Queue {
             let (due, notice) = merged(Some((due, notice)), due, next);
             self.wait(subject, due, notice);
         } else if notice.failures <= RETRIES {
-            self.wait(subject, now + pause(notice.failures), notice);
+            let pause = RETRY.pause(u32::from(notice.failures) - 1, &mut fastrand::Rng::new());
+            self.wait(subject, now + pause.as_millis() as Tick, notice);
         } else {
             self.dropped += 1;
         }
@@ -135,12 +139,6 @@ impl Queue {
 fn merged(older: Option<(Tick, Notice)>, due: Tick, newer: Notice) -> (Tick, Notice) {
     let Some((older_due, older)) = older else { return (due, newer) };
     (due.min(older_due), Notice { before: older.before, uncertain: older.uncertain || newer.uncertain, ..newer })
-}
-
-/// From 1 to 2 s after the first failure, doubling to between 30 and 60 s.
-fn pause(failures: u8) -> Tick {
-    let longest = (1_000 << failures).min(60_000);
-    fastrand::u64(longest / 2..=longest)
 }
 
 #[cfg(test)]

@@ -8,9 +8,10 @@ mod faults;
 mod machine;
 mod world;
 
-use std::{env, ops::Range, time::Duration};
+use std::{env, time::Duration};
 
 use super::Rule;
+use crate::seeds;
 use checks::{Checks, LOOK_EVERY};
 use faults::Fault;
 use world::{LIFETIME, World};
@@ -20,7 +21,8 @@ const CALM_BOUND: Duration = Duration::from_secs(10);
 
 #[test]
 fn the_invariants_hold_under_random_faults() {
-    let (passed, failed): (Vec<_>, Vec<_>) = seeds().map(|seed| simulate(seed, None)).partition(Result::is_ok);
+    let (passed, failed): (Vec<_>, Vec<_>) =
+        seeds::chosen_or(1..41).map(|seed| simulate(seed, None)).partition(Result::is_ok);
     let failures: Vec<String> = failed.into_iter().filter_map(Result::err).collect();
     assert!(failures.is_empty(), "replay with scripts/simulate SEED:\n{}", failures.join("\n"));
     let steps: u64 = passed.into_iter().flatten().sum();
@@ -69,14 +71,6 @@ fn a_large_cluster_fails_over_as_fast_and_each_node_sends_as_little() {
             "{nodes} nodes: gap {gap:?}; the busiest idle node sends {echoes} echoes and {others} ARP frames a second"
         );
         assert!(gap <= Duration::from_millis(300) && echoes <= 42 && others == 0);
-    }
-}
-
-fn seeds() -> Range<u64> {
-    let Ok(seeds) = env::var("SIMULATION_SEEDS") else { return 1..41 };
-    match seeds.split_once("..") {
-        Some((first, end)) => first.parse().unwrap()..end.parse().unwrap(),
-        None => seeds.parse().map(|seed| seed..seed + 1).unwrap(),
     }
 }
 

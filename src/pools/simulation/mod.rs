@@ -1,4 +1,4 @@
-//! Seeded runs of three agents under faults. `EXTIP_SEEDS=first..last` replays one, or runs more.
+//! Seeded runs of three agents under faults. `SIMULATION_SEEDS` replays one, or runs more.
 
 pub mod server;
 pub mod world;
@@ -6,7 +6,6 @@ pub mod world;
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    ops::RangeInclusive,
     sync::Arc,
     time::Duration,
 };
@@ -16,6 +15,7 @@ use serde_json::{Value, json};
 use crate::{
     cluster::Kind,
     model::service::{Service, ServiceKey, ServiceKind},
+    seeds,
 };
 use world::{Sabotage, World};
 
@@ -25,10 +25,9 @@ const CALM_TICKS: usize = 4_000;
 
 #[test]
 fn no_address_is_given_twice_or_changes_by_itself_and_every_service_is_served() {
-    let seeds = std::env::var("EXTIP_SEEDS").map_or(0..=15, |seeds| parse_seeds(&seeds));
-    for seed in seeds {
+    for seed in seeds::chosen_or(0..16) {
         if let Err(violation) = run(seed, None) {
-            panic!("{violation}; replay with EXTIP_SEEDS={seed}");
+            panic!("{violation}; replay with SIMULATION_SEEDS={seed}");
         }
     }
 }
@@ -52,11 +51,6 @@ pub fn balancer(name: &str, port: u16, annotations: Value) -> Value {
         "metadata": {"namespace": "shop", "name": name, "annotations": annotations},
         "spec": {"type": "LoadBalancer", "ports": [{"port": port}]},
     })
-}
-
-fn parse_seeds(seeds: &str) -> RangeInclusive<u64> {
-    let (first, last) = seeds.split_once("..").unwrap_or((seeds, seeds));
-    first.parse().unwrap()..=last.parse().unwrap()
 }
 
 fn run(seed: u64, sabotage: Option<Sabotage>) -> Result<(), String> {

@@ -1,0 +1,58 @@
+//! Growing, jittered pauses between attempts.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Backoff {
+    pub first: Duration,
+    pub longest: Duration,
+}
+
+/// A run of failures at one thing.
+pub struct Attempts {
+    backoff: Backoff,
+    failures: u32,
+}
+
+impl Backoff {
+    /// Between half and all of a span that doubles with each earlier failure, so that agents do not return in step.
+    pub fn pause(self, earlier_failures: u32, random: &mut Rng) -> Duration {
+        let span = self.first.saturating_mul(2_u32.saturating_pow(earlier_failures)).min(self.longest);
+        span.mul_f64(0.5 + random.f64() / 2.0)
+    }
+}
+
+impl Attempts {
+    pub fn new(first: Duration, longest: Duration) -> Self {
+        Attempts { backoff: Backoff { first, longest }, failures: 0 }
+    }
+
+    pub fn pause(&mut self) -> Duration {
+        let pause = self.backoff.pause(self.failures, &mut Rng::new());
+        self.failures = self.failures.saturating_add(1);
+        pause
+    }
+
+    pub fn reset(&mut self) {
+        self.failures = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pauses_grow_to_a_ceiling_and_vary() {
+        let mut attempts = Attempts::new(Duration::from_secs(1), Duration::from_secs(8));
+        let pauses: Vec<f64> = (0..6).map(|_| attempts.pause().as_secs_f64()).collect();
+        for (pause, span) in pauses.iter().zip([1.0, 2.0, 4.0, 8.0, 8.0, 8.0]) {
+            assert!((span / 2.0..=span).contains(pause), "{pauses:?}");
+        }
+        assert_ne!(pauses[4], pauses[5]);
+        attempts.reset();
+        assert!(attempts.pause() <= Duration::from_secs(1));
+    }
+}
