@@ -7,8 +7,8 @@ use tokio::{sync::watch, time::Instant};
 use super::{background::Background, pipeline::Pipeline};
 use crate::{
     cluster::Kind,
-    leases::publisher::Publisher,
-    model::{Name, report::Report},
+    leases::{format, publisher::Publisher},
+    model::Name,
 };
 
 /// Changes are batched for this long after a report, and longer the larger it is.
@@ -16,7 +16,7 @@ const LEAST_GAP: Duration = Duration::from_millis(10);
 const GAP_PER_ADDRESS: Duration = Duration::from_micros(50);
 
 pub struct Reporter {
-    reports: watch::Sender<Report>,
+    reports: watch::Sender<String>,
     beats: watch::Sender<Vec<Name>>,
     period: Duration,
     next_report: Instant,
@@ -54,7 +54,7 @@ impl Reporter {
             let report = pipeline.placement.report();
             self.next_report = now + LEAST_GAP + GAP_PER_ADDRESS * report.entries().len() as u32;
             self.in_doubt = false;
-            self.reports.send_replace(report);
+            self.reports.send_replace(format::encode(&report));
         }
         Some(self.next_beat)
     }

@@ -64,7 +64,7 @@ fn locality<'a>(cluster: &Cluster, address: IpAddr, services: impl Iterator<Item
 /// The best endpoint on each node. kube-proxy forwards within a family, so the other one does not count.
 fn serving_nodes(cluster: &Cluster, service: &Service, address: IpAddr) -> BTreeMap<Name, Health> {
     let mut nodes = BTreeMap::new();
-    for endpoint in cluster.slices_of(&service.key).flat_map(|slice| &slice.endpoints) {
+    for endpoint in cluster.slices_of(&service.key).flat_map(|slice| slice.endpoints.iter()) {
         if let Some(node) = &endpoint.node
             && endpoint.health != Health::NotReady
             && endpoint.address.is_ipv4() == address.is_ipv4()

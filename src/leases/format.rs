@@ -4,10 +4,7 @@
 //! the step from the address before, the term, and the seconds since the group's `since`.
 //! Readers ignore fields that they do not know, so a later version may add some.
 
-use std::{
-    collections::BTreeMap,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
-};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use serde::{Deserialize, Serialize};
@@ -44,17 +41,14 @@ struct Group {
 
 /// What does not fit is left out, held addresses last. Peers then find those on the wire.
 pub fn encode(report: &Report) -> String {
-    let mut by_status: BTreeMap<&Status, Vec<Entry>> = BTreeMap::new();
-    for entry in report.entries() {
-        by_status.entry(entry.status).or_default().push(entry);
-    }
     let mut room = MOST_BYTES;
-    let groups = by_status.into_iter().map_while(|(status, entries)| {
+    let groups = report.groups().into_iter().map_while(|(status, entries)| {
         room = room
             .checked_sub(serde_json::to_string(status).ok()?.len() + r#""since":4294967295,"v4":"","v6":"","#.len())?;
-        let since = entries.iter().map(|entry| entry.since).min()?;
-        let (v4, v6) = entries.split_at(entries.partition_point(|entry| entry.address.is_ipv4()));
-        Some(Group { status: status.clone(), since, v4: pack(v4, since, &mut room), v6: pack(v6, since, &mut room) })
+        let since = entries.clone().map(|entry| entry.since).min()?;
+        let v4 = pack(entries.clone().take_while(|entry| entry.address.is_ipv4()), since, &mut room);
+        let v6 = pack(entries.skip_while(|entry| entry.address.is_ipv4()), since, &mut room);
+        Some(Group { status: status.clone(), since, v4, v6 })
     });
     let stored = Stored { version: VERSION, profile: report.profile.clone(), groups: groups.collect() };
     serde_json::to_string(&stored).unwrap_or_default()
@@ -65,7 +59,8 @@ pub fn decode(text: &str) -> Result<Report, String> {
     if stored.version != VERSION {
         return Err(format!("its report has version {}, and this extip reads version {VERSION}", stored.version));
     }
-    let mut builder = ReportBuilder::default();
+    // An address takes four characters at least.
+    let mut builder = ReportBuilder::with_capacity(text.len() / 4);
     for group in &stored.groups {
         let v4 =
             unpack(group, &group.v4, |number| Some(Ipv4Addr::from_bits(number.try_into().ok()?).into()), &mut builder);
@@ -80,7 +75,7 @@ pub fn decode_moves(text: &str) -> Vec<(IpAddr, Name)> {
     requests.filter_map(|(address, node)| Some((parse_address(address).ok()?, node.trim().into()))).collect()
 }
 
-fn pack(entries: &[Entry], since: u32, room: &mut usize) -> String {
+fn pack<'a>(entries: impl Iterator<Item = Entry<'a>>, since: u32, room: &mut usize) -> String {
     let mut bytes = Vec::new();
     let mut previous = 0;
     for entry in entries {
@@ -103,7 +98,12 @@ fn pack(entries: &[Entry], since: u32, room: &mut usize) -> String {
     text
 }
 
-fn unpack(group: &Group, text: &str, address: fn(u128) -> Option<IpAddr>, builder: &mut ReportBuilder) -> Option<()> {
+fn unpack<'a>(
+    group: &'a Group,
+    text: &str,
+    address: fn(u128) -> Option<IpAddr>,
+    builder: &mut ReportBuilder<'a>,
+) -> Option<()> {
     let mut bytes = BASE64_STANDARD_NO_PAD.decode(text).ok()?.into_iter();
     let mut number = 0u128;
     while bytes.len() > 0 {

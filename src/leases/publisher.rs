@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 use tracing::{debug, info, warn};
 
-use super::{REPORT_ANNOTATION, ROLE_LABEL, Role, collection_path, format};
+use super::{REPORT_ANNOTATION, ROLE_LABEL, Role, collection_path};
 use crate::{
     api::{Api, ApiError},
-    model::{Name, backoff::Attempts, report::Report},
+    model::{Name, backoff::Attempts},
 };
 
 #[derive(Clone)]
@@ -27,13 +27,13 @@ pub fn heartbeat_period(address_lifetime: Duration) -> Duration {
 }
 
 impl Publisher {
-    /// Writes the newest report until it lands.
-    pub async fn write_reports(self, mut reports: watch::Receiver<Report>) {
+    /// Writes the newest encoded report until it lands.
+    pub async fn write_reports(self, mut reports: watch::Receiver<String>) {
         let mut attempts = Attempts::new(Duration::from_millis(200), Duration::from_secs(10));
         let mut warned = BTreeSet::new();
         while reports.changed().await.is_ok() {
             loop {
-                let report = format::encode(&reports.borrow_and_update());
+                let report = reports.borrow_and_update().clone();
                 let Err(error) = self.upsert(Role::State, json!({REPORT_ANNOTATION: report}), json!({})).await else {
                     break;
                 };

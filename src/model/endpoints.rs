@@ -1,6 +1,6 @@
 //! What we keep of an EndpointSlice.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use serde::Serialize;
 
@@ -11,12 +11,19 @@ pub struct Slice {
     pub service: ServiceKey,
     /// The number behind each of the Service's port names.
     pub ports: Box<[(Name, u16)]>,
-    pub endpoints: Box<[Endpoint]>,
+    pub endpoints: Endpoints,
+}
+
+/// A cluster may have 50,000, so those of an IPv4 slice are kept in half the space.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Endpoints {
+    V4(Box<[Endpoint<Ipv4Addr>]>),
+    Any(Box<[Endpoint]>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoint {
-    pub address: IpAddr,
+pub struct Endpoint<A = IpAddr> {
+    pub address: A,
     pub node: Option<Name>,
     pub health: Health,
 }
@@ -28,6 +35,32 @@ pub enum Health {
     /// Shutting down but still serving: a last resort.
     Terminating,
     NotReady,
+}
+
+impl Endpoints {
+    pub fn new(all: &[Endpoint]) -> Self {
+        let narrow = |endpoint: &Endpoint| match endpoint.address {
+            IpAddr::V4(address) => Some(endpoint.at(address)),
+            IpAddr::V6(_) => None,
+        };
+        // Copied, because shrinking in place would leave a hole behind each slice.
+        let v4: Option<Vec<_>> = all.iter().map(narrow).collect();
+        v4.map_or_else(|| Endpoints::Any(all.into()), |v4| Endpoints::V4(v4[..].into()))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Endpoint> {
+        let (v4, any) = match self {
+            Endpoints::V4(v4) => (&v4[..], &[][..]),
+            Endpoints::Any(any) => (&[][..], &any[..]),
+        };
+        v4.iter().map(|endpoint| endpoint.at(endpoint.address.into())).chain(any.iter().cloned())
+    }
+}
+
+impl<A> Endpoint<A> {
+    fn at<B>(&self, address: B) -> Endpoint<B> {
+        Endpoint { address, node: self.node.clone(), health: self.health }
+    }
 }
 
 impl Health {

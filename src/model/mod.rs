@@ -21,6 +21,7 @@ pub mod selector;
 pub mod service;
 pub mod state;
 pub mod text;
+pub mod uid;
 
-/// A string that is cheap to clone, and shared where it repeats.
-pub type Name = std::sync::Arc<str>;
+/// A string that is one pointer wide, cheap to clone, and shared where it repeats.
+pub type Name = arcstr::ArcStr;

@@ -71,8 +71,10 @@ struct Row {
 
 /// Collects a report's addresses, in any order.
 #[derive(Default)]
-pub struct ReportBuilder {
-    statuses: BTreeMap<Status, u32>,
+pub struct ReportBuilder<'a> {
+    statuses: BTreeMap<&'a Status, u32>,
+    /// Neighbours mostly share one status, which then needs no search.
+    last: Option<(&'a Status, u32)>,
     rows: Vec<Row>,
 }
 
@@ -91,12 +93,34 @@ impl Report {
         self.rows.iter().map(|row| self.entry(row))
     }
 
+    /// Each status with its entries, in the order of both.
+    pub fn groups(&self) -> Vec<(&Status, impl Iterator<Item = Entry<'_>> + Clone)> {
+        let mut order: Vec<u32> = (0..self.rows.len() as u32).collect();
+        order.sort_by_key(|index| self.rows[*index as usize].status);
+        let groups = order.chunk_by(|one, other| self.rows[*one as usize].status == self.rows[*other as usize].status);
+        let entries =
+            groups.map(|group| Vec::from(group).into_iter().map(|index| self.entry(&self.rows[index as usize])));
+        self.statuses.iter().zip(entries).collect()
+    }
+
     /// The addresses whose status or term differs between two reports.
     pub fn differences<'a>(&'a self, other: &'a Report) -> impl Iterator<Item = IpAddr> {
-        let gist = |entry: Entry<'a>| (entry.status, entry.term);
-        let changed = self.entries().filter(move |entry| other.get(entry.address).map(gist) != Some(gist(*entry)));
-        let added = other.entries().filter(|entry| self.get(entry.address).is_none());
-        changed.chain(added).map(|entry| entry.address)
+        let their_number = |status| other.statuses.binary_search(status).ok().map(|number| number as u32);
+        let renumbered: Vec<Option<u32>> = self.statuses.iter().map(their_number).collect();
+        let (mut ours, mut theirs) = (self.rows.iter().peekable(), other.rows.iter().peekable());
+        std::iter::from_fn(move || {
+            loop {
+                let rows = match (ours.peek(), theirs.peek()) {
+                    (Some(our), Some(their)) if our.address == their.address => (ours.next()?, theirs.next()?),
+                    (Some(our), Some(their)) if our.address > their.address => return theirs.next(),
+                    _ => return ours.next().or_else(|| theirs.next()),
+                };
+                if (renumbered[rows.0.status as usize], rows.0.term) != (Some(rows.1.status), rows.1.term) {
+                    return Some(rows.0);
+                }
+            }
+        })
+        .map(|row| row.address)
     }
 
     /// True if the node hears no one on the link that it holds `entry` on.
@@ -109,13 +133,18 @@ impl Report {
     }
 }
 
-impl ReportBuilder {
-    pub fn add(&mut self, entry: Entry<'_>) {
+impl<'a> ReportBuilder<'a> {
+    pub fn with_capacity(addresses: usize) -> Self {
+        ReportBuilder { rows: Vec::with_capacity(addresses), ..Self::default() }
+    }
+
+    pub fn add(&mut self, entry: Entry<'a>) {
         let next = self.statuses.len() as u32;
-        let status = match self.statuses.get(entry.status) {
-            Some(known) => *known,
-            None => *self.statuses.entry(entry.status.clone()).or_insert(next),
+        let status = match self.last {
+            Some((last, number)) if std::ptr::eq(last, entry.status) => number,
+            _ => *self.statuses.entry(entry.status).or_insert(next),
         };
+        self.last = Some((entry.status, status));
         self.rows.push(Row { address: entry.address, status, term: entry.term, since: entry.since });
     }
 
@@ -131,12 +160,39 @@ impl ReportBuilder {
         self.rows.sort_unstable_by_key(|row| row.address);
         self.rows.dedup_by_key(|row| row.address);
         self.rows.shrink_to_fit();
-        Report { profile, statuses: self.statuses.into_keys().collect(), rows: self.rows }
+        Report { profile, statuses: self.statuses.into_keys().cloned().collect(), rows: self.rows }
     }
 }
 
 impl Status {
     pub fn of(state: State) -> Self {
         Status { state, interface: None, cause: None, detail: None, every_node: false }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn differences_are_the_addresses_whose_status_or_term_is_not_the_same_in_both() {
+        let statuses = [State::Held, State::Offered, State::InUse].map(Status::of);
+        let addresses = (0..6).map(|host| IpAddr::from([198, 51, 100, host]));
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut report = || {
+            let mut builder = ReportBuilder::default();
+            for address in addresses.clone() {
+                if let Some(status) = statuses.get(random.usize(..5)) {
+                    builder.add(Entry { address, status, term: random.u32(..2), since: random.u32(..) });
+                }
+            }
+            builder.finish(Profile::default())
+        };
+        for _ in 0..500 {
+            let (old, new) = (report(), report());
+            let gist = |report: &Report, address| report.get(address).map(|entry| (entry.status.state, entry.term));
+            let expected = addresses.clone().filter(|address| gist(&old, *address) != gist(&new, *address));
+            assert_eq!(Vec::from_iter(old.differences(&new)), Vec::from_iter(expected));
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, balancer::Balancer, manifest::Digests, selector::Selector};
+use super::{Name, balancer::Balancer, manifest::Digests, selector::Selector, uid::Uid};
 
 /// `namespace/name`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -13,7 +13,7 @@ pub struct ServiceKey(Name);
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Service {
     pub key: ServiceKey,
-    pub uid: Box<str>,
+    pub uid: Uid,
     pub kind: ServiceKind,
     /// Set if a filter or an annotation tells us to leave it alone.
     pub skipped: Option<Skip>,

@@ -17,6 +17,7 @@ use crate::{
     model::{
         manifest::{HOLDERS_ANNOTATION, PORTS_ANNOTATION, annotations_digest},
         service::{Service, ServiceKey},
+        uid::Uid,
     },
 };
 
@@ -43,7 +44,7 @@ pub struct Annotations {
 #[derive(Debug)]
 pub struct Patch {
     pub service: ServiceKey,
-    uid: Box<str>,
+    uid: Uid,
     pub holders: Option<String>,
     pub ports: Option<String>,
 }

@@ -21,7 +21,7 @@ use crate::{
     cluster::{Change, Cluster, Kind, Object, Published, Update},
     model::{
         Name,
-        endpoints::{Endpoint, Health, Slice},
+        endpoints::{Endpoint, Endpoints, Health, Slice},
         leader::LeaderLease,
         manifest::Digests,
         report::{Entry, Profile, ReportBuilder, Status},
@@ -153,7 +153,8 @@ impl World {
 
     fn endpoints(&mut self, hosts: &[u8]) {
         let endpoint = |host: &u8| Endpoint { address: [10, 0, 0, *host].into(), node: None, health: Health::Ready };
-        let (service, endpoints) = (ServiceKey::new("shop", "web"), hosts.iter().map(endpoint).collect());
+        let (service, endpoints) =
+            (ServiceKey::new("shop", "web"), Endpoints::new(&Vec::from_iter(hosts.iter().map(endpoint))));
         self.write(Object::Slice(1, Some(Slice { service, ports: [].into(), endpoints })));
     }
 
@@ -262,7 +263,7 @@ fn the_next_leader_tells_the_move_that_the_last_ones_death_caused() {
     world.stop("n1");
     world.hold("n2", 2, Cause::NodeLost);
     world.pass(10);
-    assert_eq!(world.suspected, ["n1".into()]);
+    assert_eq!(world.suspected, ["n1"]);
     world.elect("n3");
     world.tells(&["Moved"], &["address.moved n1 n2"]);
 }

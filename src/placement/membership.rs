@@ -20,6 +20,7 @@ const GATHERING: Duration = Duration::from_secs(1);
 
 impl Placement {
     pub(super) fn synced(&mut self) {
+        self.synced = true;
         if !self.all_have_reported() {
             self.settled_at = self.now + GATHERING;
         }
@@ -62,6 +63,7 @@ impl Placement {
 
     pub(super) fn report_arrived(&mut self, name: &Name, report: Option<Arc<Report>>) {
         match report {
+            Some(_) if *name == self.config.node && self.synced => {}
             Some(report) if *name == self.config.node => self.recall(&report),
             Some(report) => self.peer_reported(name, report),
             // Someone deleted ours.

@@ -100,6 +100,8 @@ pub struct Placement {
     peers: Peers,
     liveness: Liveness,
     sentinels: BTreeMap<WatchKey, Sentinel>,
+    /// The first lists are in.
+    synced: bool,
     /// Nothing new is taken before this, while nodes that start with us have yet to report.
     settled_at: Moment,
     moves: BTreeMap<IpAddr, Name>,
@@ -133,6 +135,7 @@ impl Placement {
             peers: Peers::new(&config.node, config.heartbeat_period),
             liveness: Liveness::new(timing),
             sentinels: BTreeMap::new(),
+            synced: false,
             settled_at: Moment::default(),
             moves: BTreeMap::new(),
             slots: BTreeMap::new(),
@@ -212,7 +215,7 @@ impl Placement {
 
     pub fn report(&mut self) -> Report {
         self.report_changed = false;
-        let mut builder = ReportBuilder::default();
+        let mut builder = ReportBuilder::with_capacity(self.held);
         for (address, slot) in self.slots.iter().filter(|(_, slot)| slot.published) {
             if let Some(status) = &slot.status {
                 builder.add(Entry { address: *address, status, term: slot.own_term(), since: slot.since });

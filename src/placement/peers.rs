@@ -201,3 +201,23 @@ impl Peer {
         self.lapsed || own_period.saturating_mul(self.renewals_missed) > self.patience.max(own_period * 3)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::network::Link;
+
+    #[test]
+    fn a_mac_that_two_reports_list_belongs_to_the_node_that_renews() {
+        let (mac, period, now) = (Mac([2; 6]), Duration::from_secs(10), Moment::default());
+        let mut report = Report::default();
+        report.profile.links.push(Link { mac: Some(mac), ..Link::default() });
+        let (mut peers, report) = (Peers::new("n1", period), Arc::new(report));
+        let (renamed, _) = peers.set_report(&"new-name".into(), report.clone(), now);
+        peers.set_report(&"old-name".into(), report, now);
+
+        peers.renewed("new-name", period * 3, now);
+
+        assert_eq!(peers.with_mac(mac), Some(renamed));
+    }
+}

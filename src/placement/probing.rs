@@ -45,11 +45,7 @@ impl Placement {
                 Some(Box::new(Probe { link, kind, sent: 0, due: Some(self.now), answered: None, needed_since }));
         }
         let silent_link = self.wire_on(link).is_none() || expires.is_none();
-        // While we hear no one, a stranger's silence does not mean that it has left.
-        let unheard = match away.known {
-            Known::Stranger(mac) if self.liveness.is_cut_off(link) && self.peers.with_mac(mac).is_none() => Some(mac),
-            _ => None,
-        };
+        let unheard = self.unheard_stranger(away);
         let Some(probe) = &mut away.probe else { return self.waiting(away) };
         match (probe.due, probe.answered.or(unheard)) {
             (None, _) => self.waiting(away),
@@ -70,6 +66,13 @@ impl Placement {
             }
             _ => {
                 probe.due = None;
+                if matches!(away.known, Known::Stranger(_))
+                    && probe.sent >= self.probes_needed(probe.kind) / 2
+                    && let Some(link) = self.network.link(link)
+                    && self.liveness.lacks_witness(link, probe.needed_since)
+                {
+                    self.liveness.seek_witness(link);
+                }
                 let urgency = match (probe.kind, away.known) {
                     (ProbeKind::Careful, Known::Stranger(_)) => Urgency::Repeat,
                     (ProbeKind::Careful, Known::Peer { id, .. }) if self.liveness.dead_since((link, id)).is_none() => {
@@ -100,6 +103,15 @@ impl Placement {
         let was_silent = |probe: &Probe| probe.answered.is_none() && !self.liveness.is_cut_off(probe.link);
         matches!(away.known, Known::Stranger(_))
             && away.probe.as_deref().is_some_and(|probe| is_over(probe) && was_silent(probe))
+            && self.unheard_stranger(away).is_none()
+    }
+
+    /// While no one else answers either, a stranger's silence does not mean that it has left.
+    fn unheard_stranger(&self, away: &Away) -> Option<Mac> {
+        let (Known::Stranger(mac), Some(probe)) = (away.known, &away.probe) else { return None };
+        let unwitnessed = probe.sent >= self.probes_needed(probe.kind)
+            && self.network.link(probe.link).is_some_and(|link| self.liveness.lacks_witness(link, probe.needed_since));
+        ((unwitnessed || self.liveness.is_cut_off(probe.link)) && self.peers.with_mac(mac).is_none()).then_some(mac)
     }
 
     /// A kernel answered our probe, and no agent did.

@@ -189,7 +189,7 @@ mod tests {
     fn preferred_nodes_are_read_in_any_list_form() {
         for list in ["n2,n1", " n2, n1,", "[\"n2\", \"n1\"]", "n2\nn1\n"] {
             let service = service(json!({PREFERRED_NODES: list}), json!([]));
-            assert_eq!(service.options.as_ref().unwrap().preferred_nodes, ["n2".into(), "n1".into()]);
+            assert_eq!(service.options.as_ref().unwrap().preferred_nodes, ["n2", "n1"]);
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     cluster::Object,
     model::{
         address::parse_address,
-        endpoints::{Endpoint, Health, Slice},
+        endpoints::{Endpoint, Endpoints, Health, Slice},
         hash::hash_text,
         service::ServiceKey,
     },
@@ -51,11 +51,10 @@ pub fn decode(json: &str, names: &mut Names) -> Result<Object, String> {
     let port = |raw: &RawPort| Some((names.share(raw.name.as_deref().unwrap_or_default()), raw.port?));
     let ports = ports.iter().flatten().filter_map(port).collect::<Vec<_>>();
     let endpoints = endpoints.iter().flatten().filter_map(|raw| endpoint(raw, names)).collect::<Vec<_>>();
-    // Copied, because shrinking in place would leave a hole behind each slice.
     let slice = Slice {
         service: ServiceKey::new(&metadata.namespace, service),
         ports: ports[..].into(),
-        endpoints: endpoints[..].into(),
+        endpoints: Endpoints::new(&endpoints),
     };
     Ok(Object::Slice(id, Some(slice)))
 }

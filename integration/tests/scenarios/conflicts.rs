@@ -57,14 +57,35 @@ fn a_node_that_was_cut_off_does_not_end_up_with_a_strangers_address() {
 }
 
 #[scenario]
+fn a_lone_node_that_is_cut_off_does_not_take_a_strangers_silence_for_its_leaving() {
+    let lab = Lab::with_nodes(1);
+    let node = lab.node(1);
+    ADDRESSES.iter().for_each(|address| lab.stranger().add_address(address));
+    lab.service("web").external_ips(ADDRESSES).apply();
+    for address in ADDRESSES {
+        node.agent().eventually_logs(&[&address.to_string(), "InUse"]);
+    }
+    let recorder = lab.record();
+
+    node.detach();
+    pause(6.0);
+    node.attach();
+    recorder.assert_untouched(ADDRESSES);
+
+    ADDRESSES.iter().for_each(|address| lab.stranger().remove_address(address));
+    node.eventually_holds(ADDRESSES);
+}
+
+#[scenario]
 fn an_address_taken_during_an_unnoticed_cut_goes_back_to_the_stranger() {
     let lab = Lab::with_nodes(1);
     let (node, address) = (lab.node(1), v4(50));
+    node.ip("route del default\nroute del ::/0");
     lab.stranger().add_address(address);
     lab.service("web").external_ips([address]).apply();
     node.agent().eventually_logs(&[&address.to_string(), "InUse"]);
 
-    // With no peer to miss, it cannot tell this from the stranger's leaving.
+    // With no peer and no gateway to miss, it cannot tell this from the stranger's leaving.
     node.detach();
     node.eventually_holds([address]);
     node.attach();

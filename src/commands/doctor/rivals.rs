@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::apps::v1::DaemonSet;
+use serde_json::Value;
 
 use super::{Facts, Finding, or_ok};
 use crate::{
@@ -60,15 +60,14 @@ pub async fn running_images(session: &Session) -> Option<Vec<(String, String)>> 
     let list = Permission { verb: "list", group: "apps", resource: "daemonsets", ..Permission::default() };
     session.may(list).await.ok().filter(|allowed| *allowed)?;
     let mut images = Vec::new();
-    for set in session.list::<DaemonSet>("/apis/apps/v1/daemonsets").await.ok()? {
-        let name = format!("{}/{}", set.metadata.namespace.unwrap_or_default(), set.metadata.name.unwrap_or_default());
+    // The typed DaemonSet would add a quarter of a megabyte to every agent.
+    for set in session.list::<Value>("/apis/apps/v1/daemonsets").await.ok()? {
+        let name = format!("{}/{}", set["metadata"]["namespace"].as_str()?, set["metadata"]["name"].as_str()?);
         // A DaemonSet is often stopped by a selector that matches no node.
-        let is_stopped = set
-            .status
-            .is_some_and(|status| status.observed_generation.is_some() && status.desired_number_scheduled == 0);
-        let pod = set.spec.and_then(|spec| spec.template.spec).filter(|_| !is_stopped);
-        let containers = pod.into_iter().flat_map(|pod| pod.containers);
-        images.extend(containers.filter_map(|container| Some((container.image?, name.clone()))));
+        let is_stopped = !set["status"]["observedGeneration"].is_null() && set["status"]["desiredNumberScheduled"] == 0;
+        let containers = set["spec"]["template"]["spec"]["containers"].as_array().filter(|_| !is_stopped);
+        let running = containers.into_iter().flatten().filter_map(|container| container["image"].as_str());
+        images.extend(running.map(|image| (image.to_owned(), name.clone())));
     }
     Some(images)
 }

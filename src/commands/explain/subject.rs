@@ -56,7 +56,7 @@ async fn by_address<'a>(session: &Session, view: &'a View, address: IpAddr) -> a
     };
     let backed = || {
         services(view, |service| {
-            let mut endpoints = view.cluster.slices_of(&service.key).flat_map(|slice| &slice.endpoints);
+            let mut endpoints = view.cluster.slices_of(&service.key).flat_map(|slice| slice.endpoints.iter());
             endpoints.any(|endpoint| endpoint.address == address)
         })
     };

@@ -47,9 +47,10 @@ impl Fixture {
     /// A node with a running agent that reports these states.
     pub fn agent(self, node: &str, states: &[(u8, State)]) -> Self {
         let mut report = ReportBuilder::default();
-        for (host, state) in states {
-            let status = Status { interface: Some("eth0".into()), ..Status::of(*state) };
-            report.add(Entry { address: ip(*host), status: &status, term: 1, since: now() });
+        let status = |state| Status { interface: Some("eth0".into()), ..Status::of(state) };
+        let statuses = Vec::from_iter(states.iter().map(|(host, state)| (*host, status(*state))));
+        for (host, status) in &statuses {
+            report.add(Entry { address: ip(*host), status, term: 1, since: now() });
         }
         let report = Arc::new(report.finish(Profile { links: vec![eth0()], ..Profile::default() }));
         self.with(Object::Report(node.into(), Some(Published { report, moves: Vec::new() }))).silent_for(node, 0)

@@ -20,6 +20,7 @@ use crate::{
         hash::hash_text,
         service::{Service, ServiceKey},
         text::printable,
+        uid::Uid,
     },
 };
 pub use sender::PER_SECOND;
@@ -35,7 +36,7 @@ pub struct Events {
 #[derive(Clone, Debug)]
 pub struct Event {
     service: ServiceKey,
-    uid: Box<str>,
+    uid: Uid,
     warning: bool,
     reason: Name,
     message: Box<str>,
@@ -78,7 +79,7 @@ impl Event {
             reason: reason.into(),
             message: printable(message).into(),
             at: SystemTime::now(),
-            topic: hash_text(&service.uid),
+            topic: hash_text(&service.uid.to_string()),
             identity: hash_text(&format!("{} {reason} {message}", service.uid)),
             unless_told: false,
         }

@@ -95,9 +95,8 @@ fn describe(view: &View, holdings: &Holdings, service: &Service) -> Value {
         let target = port.target.or_else(|| resolved.map(|(_, number)| *number).min());
         json!({"name": port.name, "protocol": port.protocol, "port": port.port, "nodePort": port.node_port, "targetPort": target})
     });
-    let endpoints = slices().flat_map(|slice| &slice.endpoints);
-    let endpoints: BTreeSet<_> =
-        endpoints.map(|endpoint| (endpoint.address, &endpoint.node, endpoint.health)).collect();
+    let endpoints = slices().flat_map(|slice| slice.endpoints.iter());
+    let endpoints: BTreeSet<_> = endpoints.map(|endpoint| (endpoint.address, endpoint.node, endpoint.health)).collect();
     let endpoints = endpoints.into_iter().map(|(address, node, health)| {
         json!({"address": address, "node": node, "ready": health == Health::Ready, "serving": health != Health::NotReady})
     });

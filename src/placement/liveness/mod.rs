@@ -83,6 +83,12 @@ impl Liveness {
         self.reach.get(&link).is_some_and(Reach::is_cut_off) && self.on_link(link).next().is_some()
     }
 
+    /// The link has a gateway that could show that frames pass, and no one has answered us since then.
+    pub fn lacks_witness(&self, link: &Link, since: Moment) -> bool {
+        let witnessed_at = self.reach.get(&link.index).and_then(|reach| reach.witnessed_at);
+        !link.gateways.is_empty() && witnessed_at.is_none_or(|at| at < since)
+    }
+
     pub fn may_take_at(&self, link: LinkIndex) -> Moment {
         self.reach.get(&link).map_or(Moment::default(), Reach::may_take_at)
     }
@@ -231,7 +237,7 @@ impl Liveness {
         self.findings.push(Finding::Died(key));
     }
 
-    fn seek_witness(&mut self, link: &Link) {
+    pub fn seek_witness(&mut self, link: &Link) {
         let mut send = |frame| self.findings.push(Finding::Send(link.index, frame));
         self.reach.entry(link.index).or_default().questions(link).for_each(&mut send);
         let watches = self.watches.range_mut((link.index, 0)..=(link.index, PeerId::MAX)).map(|(_, watch)| watch);

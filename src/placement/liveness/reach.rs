@@ -92,3 +92,18 @@ impl Reach {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn claims_stay_weak_only_after_a_doubt_that_was_long_enough_to_take_something() {
+        for (span, weak) in [(PATIENCE / 2, false), (PATIENCE, true)] {
+            let mut reach = Reach::default();
+            reach.doubt(Moment::default());
+            assert!(reach.witness(Moment::default() + span));
+            assert_eq!(reach.is_cut_off(), weak);
+        }
+    }
+}

@@ -104,8 +104,12 @@ impl Watch {
         let blocked = self.echo == Echo::Blocked;
         // A question also refreshes the peer's neighbour entry for us, without which it cannot reply to an echo.
         self.probe(blocked || self.unanswered % 3 == 2, send);
-        let wait = if self.unanswered == 0 { timing.first_wait } else { timing.retry };
-        self.due = Some(now + if blocked { timing.retry * SLOWDOWN } else { wait });
+        self.due = Some(match (self.unanswered, self.due) {
+            _ if blocked => now + timing.retry * SLOWDOWN,
+            // Timers fire up to two milliseconds late, which must not add up over a run.
+            (1.., Some(planned)) => (planned + timing.retry).max(now + timing.retry / 2),
+            _ => now + timing.first_wait,
+        });
         self.unanswered += 1;
         if self.unanswered == RETRIES / 2 {
             self.witness_from = self.witness_from.min(now);
@@ -160,5 +164,40 @@ impl Watch {
         }
         self.echo = Echo::Blocked;
         Step::Blocked
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn link(addresses: &[&str]) -> Link {
+        let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
+        Link { mac: Some(Mac([2; 6])), addresses, ..Link::default() }
+    }
+
+    /// From the first unanswered echo to the verdict, when every timer fires so late.
+    fn time_to_verdict(lateness: Duration) -> Duration {
+        let route = Route::between(&link(&["198.51.100.11/24"]), &link(&["198.51.100.12/24"]));
+        let (mut watch, mut now) = (Watch { route: Some(route), ..Watch::default() }, Moment::default());
+        while !matches!(watch.step(now, Timing::new(Duration::from_millis(300)), &mut drop), Step::Died) {
+            now = watch.due.unwrap() + lateness;
+        }
+        now.since(Moment::default())
+    }
+
+    #[test]
+    fn late_timers_neither_add_up_nor_take_away_the_time_to_answer() {
+        let millis = Duration::from_millis;
+        assert_eq!(time_to_verdict(millis(0)), millis(150));
+        assert_eq!(time_to_verdict(millis(2)), millis(152));
+        assert_eq!(time_to_verdict(millis(100)), millis(13 * 100 + 30 + 12 * 5));
+    }
+
+    #[test]
+    fn echoes_go_to_the_peers_own_address_and_not_to_a_floating_one() {
+        let theirs = link(&["198.51.100.5/32", "198.51.100.12/24"]);
+        let route = Route::between(&link(&["198.51.100.11/24"]), &theirs);
+        assert_eq!(route.paths, [([198, 51, 100, 11].into(), [198, 51, 100, 12].into())]);
     }
 }
