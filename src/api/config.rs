@@ -1,6 +1,6 @@
 //! Finds the API server and our credentials.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::{env, path::PathBuf};
 
 use anyhow::Context;
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
@@ -18,9 +18,6 @@ impl Access {
         if let Some(server) = &self.server {
             config.cluster_url = server.clone();
         }
-        config.connect_timeout = Some(Duration::from_secs(5));
-        // The client's own retries can hold a write for minutes, long after it has gone stale.
-        config.default_retry = false;
         Ok(config)
     }
 

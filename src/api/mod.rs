@@ -1,5 +1,6 @@
 //! JSON requests to the API server, each with a deadline and an error that names its cause.
 
+mod client;
 mod config;
 mod error;
 
@@ -52,8 +53,7 @@ impl Api {
     /// Reads the credentials but does not connect. Call it on the runtime that will make the requests.
     pub async fn new(access: &Access) -> anyhow::Result<Api> {
         let config = access.load().await?;
-        let url = config.cluster_url.clone();
-        Ok(Api { client: config.try_into()?, url })
+        Ok(Api { client: client::build(&config)?, url: config.cluster_url })
     }
 
     pub fn url(&self) -> &http::Uri {

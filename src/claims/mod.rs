@@ -4,26 +4,27 @@ mod demand;
 mod screen;
 mod summary;
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeSet, net::IpAddr, ops::Bound};
 
 use crate::{
     cluster::Cluster,
-    model::service::{Service, ServiceKey},
+    model::{
+        dense::DenseSet,
+        service::{Service, ServiceKey},
+    },
 };
 pub use demand::{open_ports, rules};
 pub use screen::Screen;
 pub use summary::{Summary, summarise};
 
 #[derive(Debug, Default)]
-pub struct Claims(BTreeSet<(IpAddr, ServiceKey)>);
+pub struct Claims(DenseSet<(IpAddr, ServiceKey)>);
 
 impl Claims {
     pub fn of(cluster: &Cluster) -> Self {
-        let claims = cluster
-            .services
-            .iter()
-            .flat_map(|(key, service)| claimed_by(service, cluster).map(|address| (address, key.clone())));
-        Claims(claims.collect())
+        let mut claims = Claims::default();
+        cluster.services.iter().for_each(|(key, _)| drop(claims.update(cluster, key, None)));
+        claims
     }
 
     /// Follows one Service from `old` to what the store has now, and returns the addresses of both.
@@ -35,7 +36,7 @@ impl Claims {
             self.0.remove(&(*address, key.clone()));
         }
         for address in after.difference(&before) {
-            self.0.insert((*address, key.clone()));
+            self.0.insert((*address, key.clone()), ());
         }
         before.union(&after).copied().collect()
     }
@@ -46,8 +47,8 @@ impl Claims {
         for (key, service) in cluster.services.iter() {
             for address in service.balancer.iter().flat_map(|balancer| balancer.addresses()) {
                 if claimed_by(service, cluster).any(|claimed| claimed == address) {
-                    self.0.insert((address, key.clone()));
-                } else if !self.0.remove(&(address, key.clone())) {
+                    self.0.insert((address, key.clone()), ());
+                } else if self.0.remove(&(address, key.clone())).is_none() {
                     continue;
                 }
                 touched.push(address);
@@ -57,8 +58,8 @@ impl Claims {
     }
 
     pub fn claimants(&self, address: IpAddr) -> impl Iterator<Item = &ServiceKey> + Clone {
-        let from_here = self.0.range((address, ServiceKey::default())..);
-        from_here.map_while(move |(claimed, key)| (*claimed == address).then_some(key))
+        let from_here = self.0.iter_from(Bound::Included(&(address, ServiceKey::default())));
+        from_here.map_while(move |((claimed, key), ())| (*claimed == address).then_some(key))
     }
 
     pub fn services<'a>(&'a self, cluster: &'a Cluster, address: IpAddr) -> impl Iterator<Item = &'a Service> + Clone {
@@ -72,7 +73,7 @@ impl Claims {
     /// In ascending order, each once.
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         let mut previous = None;
-        self.0.iter().map(|(address, _)| *address).filter(move |address| previous.replace(*address) != Some(*address))
+        self.0.keys().map(|(address, _)| *address).filter(move |address| previous.replace(*address) != Some(*address))
     }
 }
 

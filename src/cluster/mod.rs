@@ -4,13 +4,11 @@ mod pools;
 mod table;
 mod update;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
 use crate::model::{
     Name,
+    dense::DenseSet,
     endpoints::Slice,
     leader::LeaderLease,
     node::{Heartbeat, Node},
@@ -37,7 +35,7 @@ pub struct Cluster {
     relisting: u64,
     relisted: u64,
     pub webhook_progress: Table<(), Name>,
-    slices_by_service: BTreeSet<(ServiceKey, u64)>,
+    slices_by_service: DenseSet<(ServiceKey, u64)>,
     progress: BTreeMap<Kind, Progress>,
 }
 
@@ -109,8 +107,8 @@ impl Cluster {
     }
 
     pub fn slices_of(&self, service: &ServiceKey) -> impl Iterator<Item = &Slice> {
-        let ids = self.slices_by_service.range((service.clone(), 0)..=(service.clone(), u64::MAX));
-        ids.filter_map(|(_, id)| self.slices.get(id))
+        let ids = self.slices_by_service.iter_from(Bound::Included(&(service.clone(), 0)));
+        ids.take_while(move |((owner, _), ())| owner == service).filter_map(|((_, id), ())| self.slices.get(id))
     }
 
     fn progress(&self, kind: Kind) -> Progress {
@@ -178,7 +176,7 @@ impl Cluster {
             changes.push(Change::Endpoints(old.service));
         }
         if let Some(owner) = owner {
-            self.slices_by_service.insert((owner.clone(), id));
+            self.slices_by_service.insert((owner.clone(), id), ());
             changes.push(Change::Endpoints(owner));
         }
     }

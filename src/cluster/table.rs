@@ -1,10 +1,12 @@
 //! A map that finds, at the end of a list, the rows that the list no longer has.
 
-use std::{borrow::Borrow, collections::BTreeMap, ops::Bound};
+use std::{borrow::Borrow, ops::Bound};
+
+use crate::model::dense::DenseMap;
 
 #[derive(Debug)]
 pub struct Table<K, V> {
-    rows: BTreeMap<K, Row<V>>,
+    rows: DenseMap<K, Row<V>>,
 }
 
 #[derive(Debug)]
@@ -27,17 +29,17 @@ impl<K: Ord + Clone, V: PartialEq> Table<K, V> {
         self.rows.get(key).map(|row| &row.value)
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&K, &V)> + Clone {
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> + Clone {
         self.rows.iter().map(|(key, row)| (key, &row.value))
     }
 
-    pub fn values(&self) -> impl ExactSizeIterator<Item = &V> + Clone {
-        self.rows.values().map(|row| &row.value)
+    pub fn values(&self) -> impl Iterator<Item = &V> + Clone {
+        self.iter().map(|(_, value)| value)
     }
 
     /// The first row whose key is greater, for going through the table a little at a time.
     pub fn after(&self, key: &K) -> Option<(&K, &V)> {
-        self.rows.range((Bound::Excluded(key), Bound::Unbounded)).next().map(|(key, row)| (key, &row.value))
+        self.rows.iter_from(Bound::Excluded(key)).next().map(|(key, row)| (key, &row.value))
     }
 
     /// Sets a row, or with `None` removes it.
@@ -63,6 +65,6 @@ impl<K: Ord + Clone, V: PartialEq> Table<K, V> {
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        Table { rows: BTreeMap::new() }
+        Table { rows: DenseMap::default() }
     }
 }

@@ -24,7 +24,7 @@ pub async fn drain(cli: &Cli, flags: &DrainFlags) -> anyhow::Result<ExitCode> {
     let (session, node) = (Session::open(cli).await?, &flags.node);
     let mut live = start(&session, node).await?;
     // With no reports the node would seem to hold nothing, and someone would switch it off.
-    if live.view.cluster.reports.iter().len() == 0 {
+    if live.view.cluster.reports.iter().next().is_none() {
         bail!("cannot tell what {node} holds: {}", live.view.why_unreported());
     }
     let deadline = Instant::now() + flags.wait.timeout;

@@ -1,10 +1,11 @@
 //! An ordered map that keeps an IPv4 key in four bytes, not seventeen: smaller, and quicker to search.
 
 use std::{
-    collections::BTreeMap,
     net::IpAddr,
     ops::Bound::{self, Excluded, Included, Unbounded},
 };
+
+use super::dense::DenseMap;
 
 /// A key with a short form for IPv4. Short keys keep their order, and sort before all others.
 pub trait Key: Copy + Ord {
@@ -15,8 +16,8 @@ pub trait Key: Copy + Ord {
 }
 
 pub struct CompactMap<K: Key, V> {
-    short: BTreeMap<K::Short, V>,
-    long: BTreeMap<K, V>,
+    short: DenseMap<K::Short, V>,
+    long: DenseMap<K, V>,
 }
 
 impl<K: Key, V> CompactMap<K, V> {
@@ -47,6 +48,14 @@ impl<K: Key, V> CompactMap<K, V> {
         self.short.len() + self.long.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &V> {
+        self.iter().map(|(_, value)| value)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (K, &V)> {
         self.iter_from(Unbounded)
     }
@@ -61,8 +70,8 @@ impl<K: Key, V> CompactMap<K, V> {
             Excluded(key) => key.shorten().map(Excluded),
             Unbounded => Some(Unbounded),
         };
-        let short = short_start.into_iter().flat_map(|start| self.short.range((start, Unbounded)));
-        let long = self.long.range((start, Unbounded)).map(|(key, value)| (*key, value));
+        let short = short_start.into_iter().flat_map(|start| self.short.iter_from(start.as_ref()));
+        let long = self.long.iter_from(start.as_ref()).map(|(key, value)| (*key, value));
         short.map(|(key, value)| (K::lengthen(*key), value)).chain(long)
     }
 
@@ -74,7 +83,7 @@ impl<K: Key, V> CompactMap<K, V> {
 
 impl<K: Key, V> Default for CompactMap<K, V> {
     fn default() -> Self {
-        CompactMap { short: BTreeMap::new(), long: BTreeMap::new() }
+        CompactMap { short: DenseMap::default(), long: DenseMap::default() }
     }
 }
 
@@ -92,6 +101,8 @@ impl Key for IpAddr {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
 
     #[test]

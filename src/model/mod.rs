@@ -5,6 +5,7 @@ pub mod address_set;
 pub mod backoff;
 pub mod balancer;
 pub mod compact;
+pub mod dense;
 pub mod endpoints;
 pub mod frame;
 pub mod hash;

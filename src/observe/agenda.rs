@@ -1,20 +1,20 @@
 //! Work that is due at some time, at most once for each key.
 
-use std::collections::{BTreeMap, BTreeSet};
+use crate::model::dense::{DenseMap, DenseSet};
 
 /// Milliseconds since the observer started: half the size of an `Instant`, and thousands are kept.
 pub type Tick = u64;
 
 pub struct Agenda<K, V> {
-    items: BTreeMap<K, (Tick, V)>,
-    order: BTreeSet<(Tick, K)>,
+    items: DenseMap<K, (Tick, V)>,
+    order: DenseSet<(Tick, K)>,
 }
 
 impl<K: Ord + Clone, V> Agenda<K, V> {
     /// Replaces what the key had.
     pub fn set(&mut self, key: K, due: Tick, value: V) {
         self.remove(&key);
-        self.order.insert((due, key.clone()));
+        self.order.insert((due, key.clone()), ());
         self.items.insert(key, (due, value));
     }
 
@@ -37,12 +37,12 @@ impl<K: Ord + Clone, V> Agenda<K, V> {
 
     /// The earliest item, if it is due by `now`.
     pub fn pop(&mut self, now: Tick) -> Option<(K, Tick, V)> {
-        let (_, key) = self.order.first().filter(|(due, _)| *due <= now)?.clone();
+        let (_, key) = self.order.keys().next().filter(|(due, _)| *due <= now)?.clone();
         self.remove(&key).map(|(due, value)| (key, due, value))
     }
 
     pub fn retain(&mut self, keep: impl Fn(&V) -> bool) {
-        self.items.retain(|key, (due, value)| keep(value) || !self.order.remove(&(*due, key.clone())));
+        self.items.retain(|key, (due, value)| keep(value) || self.order.remove(&(*due, key.clone())).is_none());
     }
 
     pub fn contains(&self, key: &K) -> bool {
@@ -50,7 +50,7 @@ impl<K: Ord + Clone, V> Agenda<K, V> {
     }
 
     pub fn due(&self) -> Option<Tick> {
-        self.order.first().map(|(due, _)| *due)
+        self.order.keys().next().map(|(due, _)| *due)
     }
 
     pub fn len(&self) -> usize {
@@ -60,7 +60,7 @@ impl<K: Ord + Clone, V> Agenda<K, V> {
 
 impl<K, V> Default for Agenda<K, V> {
     fn default() -> Self {
-        Agenda { items: BTreeMap::new(), order: BTreeSet::new() }
+        Agenda { items: DenseMap::default(), order: DenseSet::default() }
     }
 }
 

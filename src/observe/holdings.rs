@@ -1,10 +1,6 @@
 //! Who holds each address, with the flicker between two nodes' reports taken out.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-    sync::Arc,
-};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use super::{
     View,
@@ -12,7 +8,7 @@ use super::{
 };
 use crate::{
     claims::{Summary, summarise},
-    model::{Name, hash::hash_text, report::Status, state::State},
+    model::{Name, compact::CompactMap, hash::hash_text, report::Status, state::State},
 };
 
 /// Lets reports that were written together arrive together.
@@ -27,7 +23,7 @@ pub type Holders = Arc<Vec<Name>>;
 
 #[derive(Default)]
 pub struct Holdings {
-    known: BTreeMap<IpAddr, Standing>,
+    known: CompactMap<IpAddr, Standing>,
     /// Addresses to look at again, each with the time from which doubtful news of it is believed.
     doubts: Agenda<IpAddr, Option<Tick>>,
     shared: BTreeSet<Holders>,
@@ -66,7 +62,7 @@ impl Holdings {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (IpAddr, &Standing)> {
-        self.known.iter().map(|(address, standing)| (*address, standing))
+        self.known.iter()
     }
 
     /// Something that bears on the address has changed.

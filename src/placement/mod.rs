@@ -35,6 +35,7 @@ use std::{
 
 use crate::model::{
     Name,
+    compact::CompactMap,
     network::{LinkIndex, Network},
     node::Node,
     report::{Entry, Profile, Report, ReportBuilder, Status},
@@ -106,7 +107,7 @@ pub struct Placement {
     settled_at: Moment,
     moves: BTreeMap<IpAddr, Name>,
 
-    slots: BTreeMap<IpAddr, Box<Slot>>,
+    slots: CompactMap<IpAddr, Box<Slot>>,
     surveys: BTreeMap<IpAddr, Probe>,
     held: usize,
     timers: BTreeSet<(Moment, IpAddr)>,
@@ -138,7 +139,7 @@ impl Placement {
             synced: false,
             settled_at: Moment::default(),
             moves: BTreeMap::new(),
-            slots: BTreeMap::new(),
+            slots: CompactMap::default(),
             surveys: BTreeMap::new(),
             held: 0,
             timers: BTreeSet::new(),
@@ -218,7 +219,7 @@ impl Placement {
         let mut builder = ReportBuilder::with_capacity(self.held);
         for (address, slot) in self.slots.iter().filter(|(_, slot)| slot.published) {
             if let Some(status) = &slot.status {
-                builder.add(Entry { address: *address, status, term: slot.own_term(), since: slot.since });
+                builder.add(Entry { address, status, term: slot.own_term(), since: slot.since });
             }
         }
         let cut_off = self.profile.links.iter().filter(|link| self.liveness.is_cut_off(link.index));
@@ -249,7 +250,7 @@ impl Placement {
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.slots.keys().copied()
+        self.slots.keys()
     }
 
     pub fn network(&self) -> &Network {

@@ -84,7 +84,7 @@ impl Placement {
 
     pub(super) fn with_slots(&mut self, concerned: impl Fn(&Slot) -> bool, change: impl Fn(&mut Self, &mut Slot)) {
         let addresses: Vec<IpAddr> =
-            self.slots.iter().filter(|(_, slot)| concerned(slot)).map(|(address, _)| *address).collect();
+            self.slots.iter().filter(|(_, slot)| concerned(slot)).map(|(address, _)| address).collect();
         for address in addresses {
             self.with_slot(address, &change);
         }
@@ -122,7 +122,7 @@ impl Placement {
             return Some(address);
         }
         loop {
-            let next = self.slots.range((self.sweep.from?, Bound::Unbounded)).next().map(|(address, _)| *address);
+            let next = self.slots.iter_from(self.sweep.from?).next().map(|(address, _)| address);
             self.sweep.from =
                 next.map(Bound::Excluded).or_else(|| std::mem::take(&mut self.sweep.again).then_some(Bound::Unbounded));
             if next.is_some() {

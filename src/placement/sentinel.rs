@@ -61,9 +61,9 @@ impl Placement {
         }
         let is_theirs = |slot: &Slot| slot.away().is_some_and(|away| away.standing_by == Some(key));
         if sentinel.unanswered == 0 {
-            let after =
-                self.slots.range((sentinel.address.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
-            sentinel.address = after.chain(&self.slots).find(|(_, slot)| is_theirs(slot)).map(|(address, _)| *address);
+            let after = self.slots.iter_from(sentinel.address.map_or(Bound::Unbounded, Bound::Excluded));
+            sentinel.address =
+                after.chain(self.slots.iter()).find(|(_, slot)| is_theirs(slot)).map(|(address, _)| address);
         }
         let target = sentinel.address?;
         let rules = self.slots.get(&target).filter(|slot| is_theirs(slot))?.rules()?;

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     net::IpAddr,
+    ops::Bound,
 };
 
 use super::{barred::Barred, sharing::sharing_of};
@@ -12,6 +13,7 @@ use crate::{
         Name,
         address::to_number,
         address_set::{AddressSet, Family},
+        dense::DenseSet,
         mac::Mac,
         pool::{Pool, PoolStatus},
         service::{Service, ServiceKey},
@@ -29,7 +31,7 @@ const MOST_ANSWERED: usize = 1_024;
 pub struct Inventory {
     shelves: BTreeMap<Name, Shelf>,
     /// Every address in a status, and the external IPs that lie in a pool.
-    holders: BTreeSet<(IpAddr, ServiceKey)>,
+    holders: DenseSet<(IpAddr, ServiceKey)>,
     sharers: BTreeSet<(Name, ServiceKey)>,
     barred: Barred,
     /// Addresses that another machine answers for.
@@ -66,7 +68,7 @@ impl Inventory {
             (pool.name.clone(), Shelf { usable, searches: Default::default() })
         });
         self.shelves = shelves.collect();
-        self.holders.clear();
+        self.holders = DenseSet::default();
         self.sharers.clear();
         for service in cluster.services.values() {
             self.add(service);
@@ -87,7 +89,7 @@ impl Inventory {
     pub fn add(&mut self, service: &Service) {
         for address in self.footprint(service) {
             self.answered.remove(&address);
-            self.holders.insert((address, service.key.clone()));
+            self.holders.insert((address, service.key.clone()), ());
         }
         self.sharers.extend(sharing_of(service).map(|sharing| (sharing.key.clone(), service.key.clone())));
     }
@@ -109,8 +111,12 @@ impl Inventory {
     }
 
     pub fn holders(&self, address: IpAddr) -> impl Iterator<Item = &ServiceKey> {
-        let onward = self.holders.range((address, ServiceKey::default())..);
+        let onward = self.holders_from(address);
         onward.take_while(move |(held, _)| *held == address).map(|(_, service)| service)
+    }
+
+    fn holders_from(&self, first: IpAddr) -> impl Iterator<Item = &(IpAddr, ServiceKey)> {
+        self.holders.iter_from(Bound::Included(&(first, ServiceKey::default()))).map(|(holder, ())| holder)
     }
 
     pub fn sharers(&self, key: &Name) -> impl Iterator<Item = &ServiceKey> {
@@ -196,7 +202,7 @@ impl Inventory {
             let usable = |address: &IpAddr| Family::of(*address) == family && self.is_usable(pool, *address);
             let mut taken = 0;
             for range in pool.rules.addresses.ranges(family) {
-                let held = self.holders.range((range.first, ServiceKey::default())..).map(|(address, _)| *address);
+                let held = self.holders_from(range.first).map(|(address, _)| *address);
                 let mut previous = None;
                 for address in held.take_while(|address| *address <= range.last) {
                     if previous.replace(address) != Some(address) {

@@ -63,7 +63,7 @@ impl View {
     /// What to do about addresses that no report mentions.
     pub fn why_unreported(&self) -> String {
         let namespace = &self.namespace;
-        if self.cluster.heartbeats.iter().len() == 0 {
+        if self.cluster.heartbeats.iter().next().is_none() {
             format!(
                 "no agent has a Lease in the namespace {namespace}; install extip, let it write Leases, or set \
                  --namespace to where it runs"

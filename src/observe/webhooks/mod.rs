@@ -7,11 +7,7 @@ mod queue;
 mod receiver;
 mod subject;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-    sync::Arc,
-};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use http::Uri;
 
@@ -24,7 +20,10 @@ use super::{
 };
 use crate::{
     claims::claimed_by,
-    model::service::{Service, ServiceKey},
+    model::{
+        dense::DenseMap,
+        service::{Service, ServiceKey},
+    },
 };
 pub use body::Draft;
 pub use post::{Outcome, Poster};
@@ -53,7 +52,7 @@ pub struct Webhooks {
     scope: Scope,
     receivers: Vec<Receiver>,
     /// A digest of the endpoints of each Service that is reported and has any.
-    endpoints: BTreeMap<ServiceKey, u32>,
+    endpoints: DenseMap<ServiceKey, u32>,
     highest_version: u64,
     leads: bool,
     store_due: Option<Tick>,

@@ -1,14 +1,10 @@
 //! The notices that one receiver is owed: one for each subject, so the newest state wins and order holds.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::subject::Subject;
 use crate::{
-    model::{backoff::Backoff, service::Service},
+    model::{backoff::Backoff, dense::DenseSet, service::Service},
     observe::{
         agenda::{Agenda, Tick, earliest},
         holdings::Holders,
@@ -27,7 +23,7 @@ const RETRY: Backoff = Backoff { first: Duration::from_secs(2), longest: Duratio
 pub struct Queue {
     waiting: Agenda<Subject, Notice>,
     /// Subjects that the receiver has never heard of. They come by the thousand, so they are kept small.
-    newcomers: BTreeSet<Subject>,
+    newcomers: DenseSet<Subject>,
     last_newcomer: Tick,
     /// With the notice, and its due time, that must follow the one in flight.
     in_flight: BTreeMap<Subject, (Notice, Option<(Tick, Notice)>)>,
@@ -54,7 +50,7 @@ pub struct Before {
 impl Queue {
     /// `following`: another agent leads, and may have told what still waits here.
     pub fn note(&mut self, subject: &Subject, before: Option<&Before>, following: bool, due: Tick) {
-        let unheard_of = self.newcomers.remove(subject) && !following;
+        let unheard_of = self.newcomers.remove(subject).is_some() && !following;
         let before = before.filter(|_| !unheard_of).cloned().map(Box::new);
         let notice = Notice { before, uncertain: following, changed: due, failures: 0 };
         if let Some((_, next)) = self.in_flight.get_mut(subject) {
@@ -63,7 +59,7 @@ impl Queue {
             let (due, notice) = merged(self.waiting.remove(subject), due, notice);
             self.wait(subject.clone(), due, notice);
         } else if self.newcomers.len() < 2 * MOST_WAITING {
-            self.newcomers.insert(subject.clone());
+            self.newcomers.insert(subject.clone(), ());
             self.last_newcomer = due;
         } else {
             self.dropped += 1;
@@ -79,7 +75,7 @@ impl Queue {
     pub fn pop(&mut self, now: Tick) -> Option<(Subject, Notice)> {
         self.due().filter(|due| *due <= now)?;
         let waiting = self.waiting.pop(now).map(|(subject, _, notice)| (subject, notice));
-        waiting.or_else(|| Some((self.newcomers.pop_first()?, Notice::default())))
+        waiting.or_else(|| Some((self.newcomers.pop_first()?.0, Notice::default())))
     }
 
     pub fn wait(&mut self, subject: Subject, due: Tick, notice: Notice) {
@@ -115,7 +111,7 @@ impl Queue {
     }
 
     pub fn is_owed(&self, subject: &Subject) -> bool {
-        self.waiting.contains(subject) || self.newcomers.contains(subject)
+        self.waiting.contains(subject) || self.newcomers.contains_key(subject)
     }
 
     pub fn forget(&mut self, subject: &Subject) {
@@ -126,7 +122,7 @@ impl Queue {
     pub fn forget_until(&mut self, until: Tick) {
         self.waiting.retain(|notice| notice.changed > until);
         if self.last_newcomer <= until {
-            self.newcomers.clear();
+            self.newcomers = DenseSet::default();
         }
     }
 

@@ -1,0 +1,39 @@
+//! kube's client, put together from its own layers so that each connection's buffer can be bounded.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use hyper_timeout::TimeoutConnector;
+use hyper_util::{
+    client::legacy,
+    rt::{TokioExecutor, TokioTimer},
+};
+use kube::{Client, Config, client::ConfigExt};
+use tower::{BoxError, ServiceBuilder};
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+/// Left alone, every connection that has ever carried a list keeps 400 kB.
+const BUFFER_BYTES: usize = 32 * 1024;
+
+/// It has no layer for retries, which could hold a write for minutes, long after it has gone stale.
+pub fn build(config: &Config) -> anyhow::Result<Client> {
+    if let Some(proxy) = &config.proxy_url {
+        bail!(
+            "extip cannot reach the API server through a proxy ({}); add the server to NO_PROXY",
+            proxy.host().unwrap_or_default()
+        );
+    }
+    let mut connector = TimeoutConnector::new(config.rustls_https_connector()?);
+    connector.set_connect_timeout(Some(CONNECT_DEADLINE));
+    let connections = legacy::Builder::new(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .http1_max_buf_size(BUFFER_BYTES)
+        .build(connector);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(connections);
+    Ok(Client::new(service, &config.default_namespace))
+}
