@@ -37,6 +37,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'extip_addresses{node="n1",state="Held"}', values: 4+0x20}
+      - {series: 'extip_addresses{node="n2",state="Held"}', values: 4+0x20}
+      - {series: 'extip_addresses{node="n1",state="NotAllowed"}', values: 2+0x20}
+      - {series: 'extip_addresses{node="n2",state="NotAllowed"}', values: 2+0x20}
+    alert_rule_test:
+      - alertname: ExtipAddressUnserved
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Addresses that no node holds: 2. Run extip status."}
+
+  - interval: 1m
+    input_series:
       - {series: 'extip_conflicts_total{node="n1"}', values: 3+0x4 4+0x20}
     alert_rule_test:
       - {alertname: ExtipAddressConflict, eval_time: 4m}

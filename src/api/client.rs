@@ -12,6 +12,8 @@ use kube::{Client, Config, client::ConfigExt};
 use tower::{BoxError, ServiceBuilder};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
+/// Longer than between heartbeats, and short enough that a watch which has gone silent finds no dead one to retry on.
+const LONGEST_IDLE: Duration = Duration::from_secs(15);
 /// Left alone, every connection that has ever carried a list keeps 400 kB.
 const BUFFER_BYTES: usize = 32 * 1024;
 
@@ -27,6 +29,7 @@ pub fn build(config: &Config) -> anyhow::Result<Client> {
     connector.set_connect_timeout(Some(CONNECT_DEADLINE));
     let connections = legacy::Builder::new(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(LONGEST_IDLE)
         .http1_max_buf_size(BUFFER_BYTES)
         .build(connector);
     let service = ServiceBuilder::new()

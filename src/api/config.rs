@@ -23,7 +23,7 @@ impl Access {
 
     async fn credentials(&self) -> anyhow::Result<Config> {
         let is_set = |variable| env::var_os(variable).is_some_and(|value| !value.is_empty());
-        let file = if let Some(path) = &self.kubeconfig {
+        let mut file = if let Some(path) = &self.kubeconfig {
             Kubeconfig::read_from(path).with_context(|| format!("cannot use --kubeconfig {}", path.display()))?
         } else if is_set("KUBECONFIG") {
             Kubeconfig::read().context("cannot use the files that KUBECONFIG names")?
@@ -33,6 +33,11 @@ impl Access {
         } else {
             Kubeconfig::read().context("found no cluster to talk to; set --kubeconfig or KUBECONFIG")?
         };
+        // Here too, so that NO_PROXY is matched against the server that we will really talk to.
+        if let Some(server) = &self.server {
+            let clusters = file.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
+            clusters.for_each(|cluster| cluster.server = Some(server.to_string()));
+        }
         Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
             .await
             .context("cannot use the kubeconfig's current context")

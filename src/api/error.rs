@@ -4,7 +4,7 @@ use std::{error::Error, fmt};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 
-use crate::model::text::printable;
+use crate::model::text::{printable, root_cause};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ApiError {
@@ -24,13 +24,8 @@ impl ApiError {
         ApiError::Refused { code, message: printable(&message) }
     }
 
-    /// Keeps the innermost cause: the layers above it only say that they passed it on.
     pub fn failed(error: &dyn Error) -> Self {
-        let mut cause = error;
-        while let Some(inner) = cause.source() {
-            cause = inner;
-        }
-        ApiError::Failed(printable(&cause.to_string()))
+        ApiError::Failed(root_cause(error))
     }
 
     pub fn code(&self) -> Option<u16> {

@@ -17,6 +17,7 @@ pub use config::Access;
 pub use error::ApiError;
 
 const WRITE_DEADLINE: Duration = Duration::from_secs(10);
+const HEAD_DEADLINE: Duration = Duration::from_secs(10);
 const READ_DEADLINE: Duration = Duration::from_secs(30);
 /// A page is held in memory whole, so its size sets the peak during a relist.
 const PAGE_SIZE: usize = 250;
@@ -70,6 +71,20 @@ impl Api {
         Ok(Page { body: self.exchange(Method::GET, &path, None, READ_DEADLINE).await? })
     }
 
+    /// Hands over every item of a list, a page at a time.
+    pub async fn list(&self, path: &str, mut each: impl FnMut(&RawValue)) -> Result<(), ApiError> {
+        let mut after = String::new();
+        loop {
+            let page = self.page(path, &after).await?;
+            let listing = page.listing()?;
+            listing.items.into_iter().flatten().for_each(&mut each);
+            after = listing.metadata.next_page;
+            if after.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
     pub async fn create<T: DeserializeOwned>(&self, collection: &str, object: &impl Serialize) -> Result<T, ApiError> {
         self.write(Method::POST, collection, "application/json", object).await
     }
@@ -83,9 +98,9 @@ impl Api {
         self.exchange(Method::DELETE, path, None, WRITE_DEADLINE).await.map(drop)
     }
 
-    /// Starts a request whose answer never ends; the caller bounds the time.
+    /// Starts a request whose answer never ends; the caller bounds the time after its head.
     pub async fn stream(&self, path: &str) -> Result<Body, ApiError> {
-        self.send(Method::GET, path, None).await
+        timeout(HEAD_DEADLINE, self.send(Method::GET, path, None)).await.unwrap_or(Err(ApiError::Silent))
     }
 
     pub async fn write<T: DeserializeOwned>(

@@ -17,11 +17,16 @@ mod view;
 
 use std::process::ExitCode;
 
+use anyhow::bail;
+
 use crate::cli::{Cli, Command, Migration};
 pub use output::tell;
 
 pub fn run(command: &Command, cli: &Cli) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Drain(_) | Command::Undrain(_) if cli.agent.dry_run => {
+            bail!("drain and undrain have no dry run; leave out --dry-run, or unset EXTIP_DRY_RUN")
+        }
         Command::Status(flags) => block_on(status::run(cli, flags)),
         Command::Explain(flags) => block_on(explain::run(cli, flags)),
         Command::Doctor(flags) => block_on(doctor::run(cli, flags)),

@@ -4,6 +4,7 @@ use std::{
     fmt,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     str::FromStr,
+    sync::LazyLock,
 };
 
 use ipnetwork::IpNetwork;
@@ -16,13 +17,25 @@ pub fn parse_address(text: &str) -> Result<IpAddr, String> {
     address.ok_or_else(|| format!("{text:?} is not an IP address"))
 }
 
-/// True for addresses that no host may own: unspecified, loopback, link-local, multicast, broadcast.
+/// What no host may own: unspecified, loopback, link-local, multicast and broadcast addresses.
+pub fn reserved() -> &'static [AddressRange] {
+    const RANGES: [&str; 8] = [
+        "0.0.0.0/8",
+        "127.0.0.0/8",
+        "169.254.0.0/16",
+        "224.0.0.0/4",
+        "255.255.255.255",
+        "::/127",
+        "fe80::/10",
+        "ff00::/8",
+    ];
+    static PARSED: LazyLock<Vec<AddressRange>> =
+        LazyLock::new(|| RANGES.iter().flat_map(|range| range.parse()).collect());
+    &PARSED
+}
+
 pub fn is_reserved(address: IpAddr) -> bool {
-    let special = match address {
-        IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast() || v4.octets()[0] == 0,
-        IpAddr::V6(v6) => v6.is_unicast_link_local(),
-    };
-    special || address.is_unspecified() || address.is_loopback() || address.is_multicast()
+    reserved().iter().any(|range| range.contains(address))
 }
 
 /// True for the last address of an IPv4 subnet that is large enough to broadcast.

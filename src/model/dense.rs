@@ -39,8 +39,8 @@ impl<K: Ord, V> DenseMap<K, V> {
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
         match self.find(&key) {
             (run, Ok(place)) => return Some(std::mem::replace(&mut self.runs[run][place].1, value)),
-            (run, Err(place)) if self.runs.is_empty() || place == LONGEST_RUN => {
-                self.runs.insert((run + 1).min(self.runs.len()), vec![(key, value)]);
+            (run, Err(place)) if self.runs.is_empty() || (run + 1, place) == (self.runs.len(), LONGEST_RUN) => {
+                self.runs.push(vec![(key, value)]);
             }
             (run, Err(place)) => self.insert_at(run, place, (key, value)),
         }
@@ -166,10 +166,13 @@ mod tests {
 
     #[test]
     fn little_room_is_left_over_in_any_order_of_filling() {
-        for order in [|number| number, |number| 10_000 - number, crate::model::hash::mix] {
+        let down = |number| 20_000 - number;
+        let up_then_down = |number| if number < LONGEST_RUN as u64 { number } else { 20_000 - number };
+        for order in [|number| number, down, up_then_down, crate::model::hash::mix] {
             let mut map = DenseMap::default();
             (0..10_000).for_each(|number| _ = map.insert(order(number), ()));
             assert!(map.runs.iter().map(Vec::capacity).sum::<usize>() < 11_000);
+            assert!(map.runs.len() <= 2 * 10_000 / LONGEST_RUN + 1);
         }
     }
 }

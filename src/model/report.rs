@@ -98,9 +98,8 @@ impl Report {
         let mut order: Vec<u32> = (0..self.rows.len() as u32).collect();
         order.sort_by_key(|index| self.rows[*index as usize].status);
         let groups = order.chunk_by(|one, other| self.rows[*one as usize].status == self.rows[*other as usize].status);
-        let entries =
-            groups.map(|group| Vec::from(group).into_iter().map(|index| self.entry(&self.rows[index as usize])));
-        self.statuses.iter().zip(entries).collect()
+        let entry = |index: u32| self.entry(&self.rows[index as usize]);
+        groups.map(|group| (entry(group[0]).status, Vec::from(group).into_iter().map(entry))).collect()
     }
 
     /// The addresses whose status or term differs between two reports.

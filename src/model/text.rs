@@ -8,8 +8,7 @@ pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len().min(MOST_CHARACTERS));
     let mut characters = text.chars();
     for character in characters.by_ref().take(MOST_CHARACTERS) {
-        let steers_layout = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || steers_layout {
+        if is_active(character) {
             safe.extend(character.escape_default());
         } else {
             safe.push(character);
@@ -19,6 +18,16 @@ pub fn printable(text: &str) -> String {
         safe.push('…');
     }
     safe
+}
+
+/// True for a character that a terminal acts on, or that steers the layout of text.
+pub fn is_active(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// An error's innermost cause: the layers above it only say that they passed it on.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| printable(&error.to_string()), root_cause)
 }
 
 /// Reads a flag or an annotation that turns something on or off.

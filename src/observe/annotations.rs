@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use serde::de::IgnoredAny;
-use serde_json::json;
 use tracing::{debug, warn};
 
 use super::{
@@ -12,10 +10,10 @@ use super::{
     holdings::Holdings,
 };
 use crate::{
-    api::{Api, ApiError, escape},
+    api::ApiError,
     claims::claimed_by,
     model::{
-        manifest::{HOLDERS_ANNOTATION, PORTS_ANNOTATION, annotations_digest},
+        manifest::annotations_digest,
         service::{Service, ServiceKey},
         uid::Uid,
     },
@@ -44,7 +42,7 @@ pub struct Annotations {
 #[derive(Debug)]
 pub struct Patch {
     pub service: ServiceKey,
-    uid: Uid,
+    pub uid: Uid,
     pub holders: Option<String>,
     pub ports: Option<String>,
 }
@@ -109,15 +107,6 @@ impl Annotations {
         self.sweep = Some(key.clone());
         // One that the filters leave out may be another installation's.
         Some(service.skipped.is_none().then_some(service))
-    }
-}
-
-impl Patch {
-    pub async fn send(&self, api: &Api) -> Result<(), ApiError> {
-        let (namespace, name) = (escape(self.service.namespace()), escape(self.service.name()));
-        let annotations = json!({HOLDERS_ANNOTATION: self.holders, PORTS_ANNOTATION: self.ports});
-        let patch = json!({"metadata": {"uid": self.uid, "annotations": annotations}});
-        api.patch::<IgnoredAny>(&format!("/api/v1/namespaces/{namespace}/services/{name}"), &patch).await.map(drop)
     }
 }
 

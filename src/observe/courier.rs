@@ -3,6 +3,8 @@
 use std::{path::PathBuf, sync::Arc};
 
 use http::Uri;
+use serde::de::IgnoredAny;
+use serde_json::json;
 use tokio::{runtime::Handle, sync::mpsc};
 use tracing::debug;
 
@@ -14,8 +16,11 @@ use super::{
     },
 };
 use crate::{
-    api::{Api, ApiError},
-    model::service::ServiceKey,
+    api::{Api, ApiError, escape},
+    model::{
+        manifest::{HOLDERS_ANNOTATION, PORTS_ANNOTATION},
+        service::ServiceKey,
+    },
 };
 
 /// Their makers bound how many are under way, so the courier needs no queue.
@@ -72,10 +77,17 @@ impl Courier {
 }
 
 impl Means {
+    async fn annotate(&self, patch: &Patch) -> Result<(), ApiError> {
+        let (namespace, name) = (escape(patch.service.namespace()), escape(patch.service.name()));
+        let annotations = json!({HOLDERS_ANNOTATION: patch.holders, PORTS_ANNOTATION: patch.ports});
+        let body = json!({"metadata": {"uid": patch.uid, "annotations": annotations}});
+        self.api.patch::<IgnoredAny>(&format!("/api/v1/namespaces/{namespace}/services/{name}"), &body).await.map(drop)
+    }
+
     async fn run(&self, job: Job) -> Done {
         match job {
             Job::Annotate(patch) => {
-                let outcome = patch.send(&self.api).await;
+                let outcome = self.annotate(&patch).await;
                 Done::Annotated(patch.service, outcome)
             }
             Job::Post { receiver, url, draft } => {

@@ -41,8 +41,7 @@ impl Placement {
             return self.waiting(away).until(at.max(earliest));
         }
         if !running {
-            away.probe =
-                Some(Box::new(Probe { link, kind, sent: 0, due: Some(self.now), answered: None, needed_since }));
+            away.probe = Some(Box::new(Probe { due: Some(self.now), ..Probe::new(link, kind, needed_since) }));
         }
         let silent_link = self.wire_on(link).is_none() || expires.is_none();
         let unheard = self.unheard_stranger(away);
@@ -67,11 +66,11 @@ impl Placement {
             _ => {
                 probe.due = None;
                 if matches!(away.known, Known::Stranger(_))
-                    && probe.sent >= self.probes_needed(probe.kind) / 2
+                    && probe.sent >= self.probes_needed(probe.kind) / 3
+                    && !self.liveness.witnessed_since(link, probe.began)
                     && let Some(link) = self.network.link(link)
-                    && self.liveness.lacks_witness(link, probe.needed_since)
                 {
-                    self.liveness.seek_witness(link);
+                    self.pacer.charge(self.liveness.call_for_witness(link, self.now), self.now);
                 }
                 let urgency = match (probe.kind, away.known) {
                     (ProbeKind::Careful, Known::Stranger(_)) => Urgency::Repeat,
@@ -109,8 +108,9 @@ impl Placement {
     /// While no one else answers either, a stranger's silence does not mean that it has left.
     fn unheard_stranger(&self, away: &Away) -> Option<Mac> {
         let (Known::Stranger(mac), Some(probe)) = (away.known, &away.probe) else { return None };
-        let unwitnessed = probe.sent >= self.probes_needed(probe.kind)
-            && self.network.link(probe.link).is_some_and(|link| self.liveness.lacks_witness(link, probe.needed_since));
+        // On a link with no gateway there may be no one to ask.
+        let has_gateway = self.network.link(probe.link).is_some_and(|link| !link.gateways.is_empty());
+        let unwitnessed = has_gateway && !probe.witnessed && probe.sent >= self.probes_needed(probe.kind);
         ((unwitnessed || self.liveness.is_cut_off(probe.link)) && self.peers.with_mac(mac).is_none()).then_some(mac)
     }
 

@@ -88,6 +88,10 @@ pub struct Probe {
     /// The first kernel to answer. Its agent, if it has one, gets a moment to speak too.
     pub answered: Option<Mac>,
     pub needed_since: Moment,
+    /// When the first question left.
+    pub began: Moment,
+    /// Someone else answered us between the first question and the last.
+    pub witnessed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -209,6 +213,12 @@ impl Away {
     pub fn learn(&mut self, known: Known, now: Moment) {
         self.checks = if known == self.known { self.checks.saturating_add(1) } else { 0 };
         (self.known, self.known_at, self.probe) = (known, now, None);
+    }
+}
+
+impl Probe {
+    pub fn new(link: LinkIndex, kind: ProbeKind, needed_since: Moment) -> Self {
+        Probe { link, kind, sent: 0, due: None, answered: None, needed_since, began: Moment::NEVER, witnessed: false }
     }
 }
 

@@ -65,8 +65,7 @@ impl Placement {
         let link = choose_link(&self.network.links, address, interfaces).map(|link| link.index);
         match (self.network.owner_of(address), link.filter(|link| self.wire_on(*link).is_some())) {
             (None, Some(link)) => {
-                let probe =
-                    Probe { link, kind: ProbeKind::Fresh, sent: 0, due: None, answered: None, needed_since: self.now };
+                let probe = Probe::new(link, ProbeKind::Fresh, self.now);
                 if self.surveys.insert(address, probe).is_none_or(|earlier| earlier.due.is_some()) {
                     self.pacer.push(address, Errand::Survey, Urgency::NewProbe);
                 }
@@ -108,6 +107,8 @@ impl Placement {
                 && let Some(probe) = away.probe.as_mut().filter(|probe| probe.due.is_none())
             {
                 probe.sent += 1;
+                probe.began = probe.began.min(this.now);
+                probe.witnessed |= this.liveness.witnessed_since(probe.link, probe.began);
                 probe.due = Some(this.now + this.timing.probe_gap(probe.kind));
                 link = Some(probe.link);
             }

@@ -10,7 +10,7 @@ use super::{barred::Barred, sharing::sharing_of};
 use crate::{
     cluster::Cluster,
     model::{
-        Name,
+        Name, address,
         address::to_number,
         address_set::{AddressSet, Family},
         dense::DenseSet,
@@ -20,9 +20,6 @@ use crate::{
     },
 };
 
-/// The ranges of `is_reserved`.
-const RESERVED: [&str; 8] =
-    ["0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4", "255.255.255.255", "::/127", "fe80::/10", "ff00::/8"];
 const MOST_FREED: usize = 1_024;
 /// A pool with so many answered addresses has a proxy answering for all of them: stop asking.
 const MOST_ANSWERED: usize = 1_024;
@@ -61,7 +58,7 @@ struct Search {
 impl Inventory {
     /// Reads the pools and Services anew. `allowed` is `--allow`, and empty for everything.
     pub fn rebuild(&mut self, cluster: &Cluster, allowed: &AddressSet) {
-        let reserved = RESERVED.iter().filter_map(|range| range.parse().ok()).collect();
+        let reserved = address::reserved().iter().copied().collect();
         let shelves = cluster.all_pools().map(|pool| {
             let usable = pool.rules.addresses.without(&reserved);
             let usable = if allowed.is_empty() { usable } else { usable.within(allowed) };

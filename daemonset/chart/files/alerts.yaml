@@ -9,9 +9,11 @@ groups:
           summary: "The extip agent on {{ $labels.node }} does not answer; its addresses will move when they expire."
       - alert: ExtipAddressUnserved
         # Each node counts every claimed address once. The wait outlasts a holder whose agent is down.
+        # Addresses that every node holds hide others from that count, so refusals are also counted by themselves.
         expr: >-
           max(sum by (node) (extip_addresses{state!~"NodeAddress|NotProxied"}))
           - sum(extip_addresses{state=~"Held|Offered"}) > 0
+          or max(sum by (node) (extip_addresses{state=~"Gateway|ApiServer|Reserved|NotAllowed|NoEligibleNode"})) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -55,6 +55,19 @@ fn a_watch_gone_silent_is_replaced() {
 }
 
 #[scenario]
+fn a_proxy_is_refused_by_name_unless_the_server_is_exempt() {
+    let lab = Lab::with_nodes(1);
+    let status = |exempt: &str| {
+        let mut command = lab.extip_command();
+        try_run(command.arg("status").env("HTTPS_PROXY", "http://192.0.2.9:3128").env("NO_PROXY", exempt), "")
+    };
+
+    let refused = status("example.com");
+    assert!(refused.code == Some(1) && refused.stderr.contains("add the server to NO_PROXY"), "{refused:?}");
+    assert_eq!(status(&API_ADDRESS.to_string()).code, Some(0));
+}
+
+#[scenario]
 fn the_agent_waits_out_429() {
     let (lab, recorder) = serving_lab();
     let agent = lab.node(1).agent();

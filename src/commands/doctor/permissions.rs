@@ -20,7 +20,7 @@ const NEEDS: [(&str, &str, &[&str], &str); 10] = [
     ("extip.io", "addresspools", READ, "no LoadBalancer Service gets an address"),
     ("", "services/status", &["patch"], "no LoadBalancer Service gets an address"),
     ("extip.io", "addresspools/status", &["patch"], "pools do not show their use"),
-    ("", "namespaces", READ, "a pool's namespaceSelector matches nothing"),
+    ("", "namespaces", READ, "new Services wait while any pool has a namespaceSelector"),
     ("", "events", &["create"], "no Events are sent"),
     ("", "services", &["patch"], "--annotate-services does nothing"),
 ];
@@ -49,12 +49,14 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
     }
     let has_one_holder = !facts.settings.every_node && facts.serving_links().iter().any(|(link, _)| link.mac.is_some());
     let has_pools = facts.view.cluster.all_pools().next().is_some();
+    let selects_namespaces = facts.view.cluster.all_pools().any(|pool| pool.rules.namespace_selector.is_some());
     let findings = facts.api.denied.iter().filter_map(|Denied { resource, verbs, consequence }| {
         let finding = match *resource {
             "services" if *verbs == ["patch"] && !facts.settings.annotate_services => return None,
             "services" => Finding::fail,
             "leases" if has_one_holder => Finding::fail,
             "services/status" if has_pools => Finding::fail,
+            "namespaces" if selects_namespaces => Finding::fail,
             _ => Finding::warn,
         };
         let place = if *resource == "leases" { format!(" in {}", facts.view.namespace) } else { String::new() };

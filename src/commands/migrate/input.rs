@@ -38,20 +38,13 @@ pub async fn from_cluster(access: &Access) -> anyhow::Result<Objects> {
         ("BGPPeer", "/apis/metallb.io/v1beta2/bgppeers"),
         ("Service", "/api/v1/services"),
     ] {
-        let mut after = String::new();
-        loop {
-            let page = match api.page(path, &after).await {
-                Err(ApiError::Refused { code: 404, .. }) => break,
-                page => page.with_context(|| format!("cannot list {kind}s"))?,
-            };
-            let listing = page.listing()?;
-            for item in listing.items.unwrap_or_default() {
-                objects.add(serde_json::from_str(item.get())?, Some(kind))?;
-            }
-            after = listing.metadata.next_page;
-            if after.is_empty() {
-                break;
-            }
+        let mut items = Vec::new();
+        match api.list(path, |item| items.push(item.to_owned())).await {
+            Err(ApiError::Refused { code: 404, .. }) => continue,
+            listed => listed.with_context(|| format!("cannot list {kind}s"))?,
+        }
+        for item in items {
+            objects.add(serde_json::from_str(item.get())?, Some(kind))?;
         }
     }
     ensure!(!objects.pools.is_empty(), "the cluster has no IPAddressPool of MetalLB; to read manifests, use --file");

@@ -35,7 +35,7 @@ const NOTHING_TO_DO: &str = "The addresses are spread as evenly as their Service
 
 pub async fn run(cli: &Cli, flags: &RebalanceFlags) -> anyhow::Result<ExitCode> {
     let session = Session::open(cli).await?;
-    if flags.dry_run {
+    if flags.dry_run || cli.agent.dry_run {
         return show(moves(&session.view(&ALL_KINDS).await?)?, flags);
     }
     let mut live = Live::start(&session, &ALL_KINDS).await?;

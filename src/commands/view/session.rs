@@ -77,16 +77,9 @@ impl Session {
 
     /// Every item of a list. One that does not fit `T` is left out.
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, ApiError> {
-        let (mut items, mut after) = (Vec::new(), String::new());
-        loop {
-            let page = self.api.page(path, &after).await?;
-            let listing = page.listing()?;
-            items.extend(listing.items.into_iter().flatten().filter_map(|item| serde_json::from_str(item.get()).ok()));
-            after = listing.metadata.next_page;
-            if after.is_empty() {
-                return Ok(items);
-            }
-        }
+        let mut items = Vec::new();
+        self.api.list(path, |item| items.extend(serde_json::from_str(item.get()).ok())).await?;
+        Ok(items)
     }
 
     /// Asking first keeps denials out of the audit log, where they would look like an attack.

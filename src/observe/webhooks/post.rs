@@ -23,7 +23,7 @@ use tokio::time::timeout;
 use super::{body::Draft, subject::Subject};
 use crate::{
     api::{Api, ApiError, escape},
-    model::{manifest::portable, service::ServiceKey, text::printable},
+    model::{manifest::portable, service::ServiceKey, text, text::printable},
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -136,7 +136,7 @@ async fn manifest(api: &Api, key: &ServiceKey) -> Result<Option<Value>, ApiError
 fn inert(json: &str) -> String {
     let mut safe = String::with_capacity(json.len());
     for character in json.chars() {
-        if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if text::is_active(character) {
             let _ = write!(safe, "\\u{:04x}", u32::from(character));
         } else {
             safe.push(character);
@@ -174,7 +174,7 @@ fn basic_authorization(user: &str) -> String {
 }
 
 fn innermost(error: &dyn Error) -> anyhow::Error {
-    error.source().map_or_else(|| anyhow::anyhow!("{error}"), innermost)
+    anyhow::Error::msg(text::root_cause(error))
 }
 
 #[cfg(test)]

@@ -83,10 +83,18 @@ impl Liveness {
         self.reach.get(&link).is_some_and(Reach::is_cut_off) && self.on_link(link).next().is_some()
     }
 
-    /// The link has a gateway that could show that frames pass, and no one has answered us since then.
-    pub fn lacks_witness(&self, link: &Link, since: Moment) -> bool {
-        let witnessed_at = self.reach.get(&link.index).and_then(|reach| reach.witnessed_at);
-        !link.gateways.is_empty() && witnessed_at.is_none_or(|at| at < since)
+    pub fn witnessed_since(&self, link: LinkIndex, since: Moment) -> bool {
+        self.reach.get(&link).and_then(|reach| reach.witnessed_at).is_some_and(|at| at >= since)
+    }
+
+    /// Asks whoever could show that frames pass, unless that was just done. Returns the ARP and NDP frames that it cost.
+    pub fn call_for_witness(&mut self, link: &Link, now: Moment) -> u32 {
+        let earlier = self.findings.len();
+        if self.reach.entry(link.index).or_default().may_call(now) {
+            self.seek_witness(link);
+        }
+        let cost = |finding: &Finding| if let Finding::Send(_, frame) = finding { frame.body.cost() } else { 0 };
+        self.findings[earlier..].iter().map(cost).sum()
     }
 
     pub fn may_take_at(&self, link: LinkIndex) -> Moment {
@@ -237,7 +245,7 @@ impl Liveness {
         self.findings.push(Finding::Died(key));
     }
 
-    pub fn seek_witness(&mut self, link: &Link) {
+    fn seek_witness(&mut self, link: &Link) {
         let mut send = |frame| self.findings.push(Finding::Send(link.index, frame));
         self.reach.entry(link.index).or_default().questions(link).for_each(&mut send);
         let watches = self.watches.range_mut((link.index, 0)..=(link.index, PeerId::MAX)).map(|(_, watch)| watch);

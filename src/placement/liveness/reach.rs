@@ -16,6 +16,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// How long its claims stay weak once it hears someone again: enough for all conflicts to be settled.
 const AFTERMATH: Duration = Duration::from_secs(2);
 const ASK_PERIOD: Duration = Duration::from_millis(250);
+/// One call for a witness serves all the probes that are under way.
+const CALL_GAP: Duration = Duration::from_millis(40);
 const NEIGHBOURS: usize = 3;
 
 /// A witness is anyone who answers us: a peer, the gateway, or a host that was lately heard on the link.
@@ -25,6 +27,7 @@ pub struct Reach {
     doubt_since: Option<Moment>,
     weak_until: Option<Moment>,
     next_ask: Moment,
+    next_call: Moment,
     neighbours: VecDeque<(Mac, IpAddr)>,
 }
 
@@ -47,6 +50,14 @@ impl Reach {
             self.weak_until = Some(now + AFTERMATH);
         }
         doubted.is_some()
+    }
+
+    pub fn may_call(&mut self, now: Moment) -> bool {
+        let may = self.next_call <= now;
+        if may {
+            self.next_call = now + CALL_GAP;
+        }
+        may
     }
 
     pub fn prolong_aftermath(&mut self, now: Moment) {

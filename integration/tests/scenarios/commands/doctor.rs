@@ -103,6 +103,16 @@ fn doctor_finds_what_is_wrong_with_a_cluster_with_no_more_than_the_agents_permis
         assert!((reads || entry.contains("selfsubjectaccessreviews")) && !entry.contains(r#""code":403"#), "{entry}");
     }
 
+    let labels = json!({ "app": "speaker" });
+    let pod = json!({ "containers": [{ "name": "speaker", "image": "example.com/metallb/speaker:1" }] });
+    let template = json!({ "metadata": { "labels": labels }, "spec": pod });
+    lab.api().apply(&json!({
+        "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": { "name": "speaker", "namespace": "default" },
+        "spec": { "selector": { "matchLabels": labels }, "template": template },
+    }));
+    let as_admin = try_run(on(lab.node(1)).env("KUBECONFIG", lab.api().admin_kubeconfig()).arg("doctor"), "").stdout;
+    assert_line(&as_admin, &["MetalLB is running", "default/speaker"]);
+
     let reader = lab.api().user("reader", &[rule("", &["services"], &["list", "watch"])]);
     let printed = try_run(on(lab.node(1)).env("KUBECONFIG", reader).arg("doctor"), "").stdout;
     println!("{printed}");

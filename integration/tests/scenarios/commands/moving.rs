@@ -27,6 +27,9 @@ fn drain_returns_once_the_node_is_empty_and_names_what_cannot_move() {
     n1.eventually_holds(fond);
     eventually_all_held(&lab, 2);
 
+    assert_fails(&lab.extip(&["--dry-run", "drain", "n1"]), &["no dry run"]);
+    assert!(lab.api().get(&n1.path())["metadata"]["annotations"].is_null());
+
     let drained = lab.extip(&["drain", "n1"]);
     println!("{}{}", drained.stderr, drained.stdout);
     assert_eq!((drained.code, shares(&lab)), (Some(0), vec![0, 2]), "{drained:?}");
@@ -71,6 +74,7 @@ fn rebalance_evens_addresses_out_with_the_fewest_moves_and_leaves_no_request() {
     lab.start_agents();
     eventually_eq("planned moves", 6, || json(&lab, &["rebalance", "--dry-run"])["moves"].as_array().unwrap().len());
     eventually_prints(&lab, &["rebalance", "--dry-run"], &["n1", "n3"]);
+    eventually_prints(&lab, &["--dry-run", "rebalance"], &["n1", "n3"]);
     assert_eq!((shares(&lab), requests(&lab)), (vec![9, 0, 0], 0));
 
     lab.node(1).agent().freeze();
