@@ -31,20 +31,22 @@ pub struct Context<'a> {
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<()> {
-    return_large_buffers();
+    keep_the_heap_small();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let signals = Signals::new()?;
         start(flags, cluster).await?.serve(signals).await
     })
 }
 
-/// Left alone, glibc learns to keep freed pages of lists and reports in its heap, where they stay resident.
+/// Left alone, glibc learns to keep freed pages of lists and reports in its heap, where they stay resident,
+/// and what one thread has freed is of no use to the others.
 #[allow(unsafe_code)]
-fn return_large_buffers() {
+fn keep_the_heap_small() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: it only sets a threshold, and no other thread runs yet.
+    // SAFETY: it only sets options, and no other thread runs yet.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 * 1024)
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 * 1024);
+        libc::mallopt(libc::M_ARENA_MAX, 1);
     };
 }
 

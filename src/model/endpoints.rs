@@ -1,6 +1,9 @@
 //! What we keep of an EndpointSlice.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+};
 
 use serde::Serialize;
 
@@ -10,7 +13,7 @@ use super::{Name, service::ServiceKey};
 pub struct Slice {
     pub service: ServiceKey,
     /// The number behind each of the Service's port names.
-    pub ports: Box<[(Name, u16)]>,
+    pub ports: Arc<[(Name, u16)]>,
     pub endpoints: Endpoints,
 }
 

@@ -1,6 +1,6 @@
 //! What we keep of a Service. Ten thousand of these are the agent's memory, so rare parts are boxed.
 
-use std::{fmt, net::IpAddr};
+use std::{fmt, net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ pub struct Service {
     pub local: bool,
     /// Sorted, each address once however it was spelled.
     pub external_ips: Box<[IpAddr]>,
-    pub ports: Box<[Port]>,
+    pub ports: Arc<[Port]>,
     pub digests: Digests,
     pub options: Option<Box<Options>>,
     pub balancer: Option<Box<Balancer>>,
@@ -45,7 +45,7 @@ pub enum Skip {
     Name,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Port {
     /// Empty for a Service's only port.
     pub name: Name,

@@ -120,7 +120,7 @@ fn patch(view: &View, holdings: &Holdings, service: &Service) -> Option<Patch> {
     let mut ports = BTreeSet::new();
     for port in service.ports.iter().filter(|_| !addresses.is_empty()) {
         let Some(name) = &port.target_name else { continue };
-        let resolved = view.cluster.slices_of(&service.key).flat_map(|slice| &slice.ports);
+        let resolved = view.cluster.slices_of(&service.key).flat_map(|slice| slice.ports.iter());
         ports.extend(resolved.filter(|(of, _)| *of == port.name).map(|(_, number)| (name, *number)));
     }
     let ports = joined(ports.iter().map(|(name, number)| format!("{name}={number}")));

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, net::IpAddr};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 
-use super::metadata::{Metadata, Names, parse};
+use super::{
+    metadata::{Metadata, parse},
+    names::Names,
+};
 use crate::model::{
     address::parse_address,
     balancer::{Balancer, CLASS, CONDITION, Class, Families, Record, Request, Sharing, Stack, Trouble},

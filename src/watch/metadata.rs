@@ -1,10 +1,11 @@
 //! The metadata that every decoder reads.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::model::{Name, selector::Labels};
+use super::names::Names;
+use crate::model::selector::Labels;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -16,10 +17,6 @@ pub struct Metadata {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
 }
-
-/// Shares the strings that repeat from object to object, such as node and port names.
-#[derive(Default)]
-pub struct Names(HashSet<Name>);
 
 impl Metadata {
     pub fn annotation(&self, key: &str) -> Option<&str> {
@@ -34,23 +31,6 @@ impl Metadata {
 
     pub fn labels(&self, names: &mut Names) -> Labels {
         self.labels.iter().map(|(key, value)| (names.share(key), names.share(value))).collect()
-    }
-}
-
-impl Names {
-    /// Starting over at this size bounds the memory, and only costs a second copy of a name.
-    const MOST: usize = 2_048;
-
-    pub fn share(&mut self, text: &str) -> Name {
-        if let Some(known) = self.0.get(text) {
-            return known.clone();
-        }
-        if self.0.len() >= Self::MOST {
-            self.0.clear();
-        }
-        let name = Name::from(text);
-        self.0.insert(name.clone());
-        name
     }
 }
 

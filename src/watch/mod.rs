@@ -5,6 +5,7 @@ mod filter;
 mod follow;
 mod lease;
 mod metadata;
+mod names;
 mod node;
 mod pool;
 mod service;
@@ -19,7 +20,7 @@ use crate::{
 };
 pub use filter::Filter;
 pub use follow::follow;
-use metadata::Names;
+use names::Names;
 pub use pool::{POOLS_PATH, PoolSpec, read_selector};
 
 /// Where one kind of object comes from, and how it is read.

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::metadata::{Metadata, Names, parse};
+use super::{
+    metadata::{Metadata, parse},
+    names::Names,
+};
 use crate::{
     cluster::Object,
     model::{

@@ -6,7 +6,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::metadata::{Metadata, Names, parse};
+use super::{
+    metadata::{Metadata, parse},
+    names::Names,
+};
 use crate::{
     cluster::Object,
     model::{

@@ -7,7 +7,8 @@ use serde::Deserialize;
 
 use super::{
     Filter, balancer,
-    metadata::{Metadata, Names, parse},
+    metadata::{Metadata, parse},
+    names::Names,
 };
 use crate::{
     cluster::Object,
@@ -61,6 +62,7 @@ pub fn decode(json: &str, filter: &Filter, names: &mut Names) -> Result<Object, 
     let mut options = options(&metadata, names);
     let ignored = switch(&metadata, IGNORE, &mut options.faults) == Some(true);
     let is_balancer = kind(&spec) == ServiceKind::LoadBalancer;
+    let ports: Vec<Port> = spec.ports.iter().map(|raw| port(raw, names)).collect();
     let service = Service {
         key: key.clone(),
         uid: metadata.uid.as_str().into(),
@@ -68,7 +70,7 @@ pub fn decode(json: &str, filter: &Filter, names: &mut Names) -> Result<Object, 
         skipped: ignored.then_some(Skip::Annotation).or_else(|| filter.skips(&key, || metadata.labels(names))),
         local: spec.external_traffic_policy == "Local",
         external_ips: external_ips(&spec.external_ips, &mut options.faults),
-        ports: spec.ports.iter().map(|raw| port(raw, names)).collect(),
+        ports: names.share_ports(&ports),
         digests: digests(json, &metadata, filter)?,
         options: (options != Options::default()).then(|| Box::new(options)),
         balancer: balancer::decode(json, &metadata, is_balancer, filter.require_class, names)?,

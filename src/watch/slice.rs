@@ -2,7 +2,10 @@
 
 use serde::Deserialize;
 
-use super::metadata::{Metadata, Names, parse};
+use super::{
+    metadata::{Metadata, parse},
+    names::Names,
+};
 use crate::{
     cluster::Object,
     model::{
@@ -53,7 +56,7 @@ pub fn decode(json: &str, names: &mut Names) -> Result<Object, String> {
     let endpoints = endpoints.iter().flatten().filter_map(|raw| endpoint(raw, names)).collect::<Vec<_>>();
     let slice = Slice {
         service: ServiceKey::new(&metadata.namespace, service),
-        ports: ports[..].into(),
+        ports: names.share_targets(&ports),
         endpoints: Endpoints::new(&endpoints),
     };
     Ok(Object::Slice(id, Some(slice)))

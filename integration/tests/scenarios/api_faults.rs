@@ -64,7 +64,7 @@ fn a_proxy_is_refused_by_name_unless_the_server_is_exempt() {
 
     let refused = status("example.com");
     assert!(refused.code == Some(1) && refused.stderr.contains("add the server to NO_PROXY"), "{refused:?}");
-    assert_eq!(status(&API_ADDRESS.to_string()).code, Some(0));
+    assert_eq!(status(API_ADDRESS).code, Some(0));
 }
 
 #[scenario]

@@ -78,7 +78,7 @@ fn first(holders: Option<&Holders>) -> Option<&Name> {
 
 fn difference(old: &[&Arc<Service>], new: &[&Arc<Service>], number: fn(&Port) -> Option<u16>) -> Value {
     let [old, new] = [old, new].map(|services| {
-        let ports = services.iter().flat_map(|service| &service.ports);
+        let ports = services.iter().flat_map(|service| service.ports.iter());
         ports.filter_map(|port| Some((number(port)?, port.protocol))).collect::<BTreeSet<_>>()
     });
     let [added, removed] = [new.difference(&old), old.difference(&new)]
@@ -91,7 +91,7 @@ fn describe(view: &View, holdings: &Holdings, service: &Service) -> Value {
     let addresses = claimed_by(service, view.cluster).collect::<BTreeSet<_>>().into_iter();
     let addresses = addresses.map(|address| json!({"address": address, "node": first(holdings.holders(address))}));
     let ports = service.ports.iter().map(|port| {
-        let resolved = slices().flat_map(|slice| &slice.ports).filter(|(name, _)| *name == port.name);
+        let resolved = slices().flat_map(|slice| slice.ports.iter()).filter(|(name, _)| *name == port.name);
         let target = port.target.or_else(|| resolved.map(|(_, number)| *number).min());
         json!({"name": port.name, "protocol": port.protocol, "port": port.port, "nodePort": port.node_port, "targetPort": target})
     });

@@ -15,8 +15,14 @@ rules: [{level: Metadata, users: [extip]}]
 
 /// To the nanosecond, unlike the ticks of `/proc/PID/stat`.
 pub fn cpu_time(process: &Process) -> Duration {
+    cpu_time_of(process, |_| true)
+}
+
+/// Of the threads whose name `counts`.
+pub fn cpu_time_of(process: &Process, counts: impl Fn(&str) -> bool) -> Duration {
     let threads = fs::read_dir(format!("/proc/{}/task", process.pid())).expect("a running program").flatten();
     let nanoseconds = threads.filter_map(|thread| {
+        fs::read_to_string(thread.path().join("comm")).ok().filter(|name| counts(name.trim()))?;
         fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
     });
     Duration::from_nanos(nanoseconds.sum())

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Instant;
 
-use extip_lab::{Endpoint, Lab, Node, ip, pause, v4, v6};
+use extip_lab::{Endpoint, Lab, Node, Receiver, ip, pause, v4, v6};
 
 use crate::instruments::priority::urgently;
 use crate::session::{Session, milliseconds};
@@ -24,10 +24,7 @@ pub fn of_three(session: &Session) {
         n1.vanish();
     });
     repeat(session, &lab, "gap-two-of-three", ADDRESSES, &[n1, n2], || [n1, n2].into_iter().for_each(Node::vanish));
-    repeat(session, &lab, "gap-drain", ADDRESSES, &[n1], || {
-        n1.annotate("extip.io/drain", "true");
-        n1.eventually_holds_nothing();
-    });
+    repeat(session, &lab, "gap-drain", ADDRESSES, &[n1], || drain(n1));
     session.attempt("heal", || (0..session.runs).for_each(|_| heal(session, &lab)));
     session.attempt("gap-endpoint", || last_endpoint_leaves(session, &lab));
 }
@@ -49,6 +46,27 @@ pub fn without_addresses(session: &Session) {
     session.begin();
 
     repeat(session, &lab, "gap-vlan", addresses, &[lab.node(1)], || lab.node(1).vanish());
+}
+
+/// With annotations, and webhooks for every Service, beside what is always on.
+pub fn with_everything_on(session: &Session) {
+    let lab = Lab::builder(3).without_agents().start();
+    let (n1, receiver) = (lab.node(1), Receiver::http());
+    let notify = format!("--notify-url={}", receiver.url());
+    for node in lab.nodes() {
+        node.agent().flags(["--annotate-services", "--notify-on=services", &notify]);
+    }
+    lab.start_agents();
+    session.begin();
+
+    repeat(session, &lab, "gap-everything", ADDRESSES, &[n1], || n1.vanish());
+    repeat(session, &lab, "drain-everything", ADDRESSES, &[n1], || drain(n1));
+    assert!(!receiver.requests().is_empty(), "no webhook arrived");
+}
+
+fn drain(node: &Node) {
+    node.annotate("extip.io/drain", "true");
+    node.eventually_holds_nothing();
 }
 
 /// In each run the first victim holds the addresses, `fault` happens, and all is repaired.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use extip_lab::{Lab, Node, Receiver, Recorder, Value, extip_binary, pause, run as run_command, v4, within};
 
 use crate::instruments::store::Store;
-use crate::instruments::usage::{audited, cpu_time, megabytes, take_requests};
+use crate::instruments::usage::{audited, cpu_time, cpu_time_of, megabytes, take_requests};
 use crate::session::{Session, milliseconds};
 
 const SERVICES: &str = "/api/v1/services";
@@ -102,13 +102,17 @@ fn latency(session: &Session, lab: &Lab, subject: &str) {
     let addresses: Vec<_> = (50..=254).map(v4).take(10 * session.runs).collect();
     let services =
         Vec::from_iter(addresses.iter().enumerate().map(|(n, ip)| lab.service(&format!("new-{n}")).external_ips([ip])));
+    // Nearly all of the worker's time is the kernel's, which walks every address on the link to add one.
+    let used = || node.agent().with_process(|agent| [cpu_time(agent), cpu_time_of(agent, |thread| thread != "worker")]);
     for ten in services.chunks(10) {
-        let before = node.agent().with_process(cpu_time);
+        let before = used();
         for service in ten {
             lab.api().create(&service.to_json());
             pause(0.05);
         }
-        session.record_for("event-cpu", subject, milliseconds(node.agent().with_process(cpu_time) - before) / 10.0);
+        for ((figure, before), after) in ["event-cpu", "event-own-cpu"].into_iter().zip(before).zip(used()) {
+            session.record_for(figure, subject, milliseconds(after.saturating_sub(before)) / 10.0);
+        }
     }
     last_addition(&recorder, addresses.len());
 

@@ -31,7 +31,7 @@ const FOR_KUBERNETES: &[&str] = &["extip", "metallb", "kube-vip"];
 /// kube-vip's election does not cross the served link.
 const ON_THE_LINK: &[&str] = ALL.split_at(6).0;
 
-pub static MEASURES: [Measure; 15] = [
+pub static MEASURES: [Measure; 16] = [
     waits("failover", "a lost holder, an API outage, a rolling restart and a drain", &ALL, failover::run),
     waits("loss", "false moves under 10% packet loss", ON_THE_LINK, loss::run),
     waits("outage", "packets lost while the API server is down for minutes", EXTIP, outage::run),
@@ -41,6 +41,7 @@ pub static MEASURES: [Measure; 15] = [
     waits("gaps", "each fault of three nodes, in both families", EXTIP, gaps::of_three),
     waits("pair", "two nodes, with a gateway and without", EXTIP, gaps::of_two),
     waits("vlan", "a link on which the nodes have no address", EXTIP, gaps::without_addresses),
+    waits("everything", "a lost holder and a drain, with annotations and webhooks on", EXTIP, gaps::with_everything_on),
     alone("arrival", "from a new Service until it can be reached", FOR_KUBERNETES, arrival::run),
     alone("thousand", "losing a node that holds 1,000 addresses", EXTIP, thousand::run),
     alone("crowd", "the gap and the traffic with 30 nodes", EXTIP, crowd::run),

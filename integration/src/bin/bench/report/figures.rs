@@ -28,6 +28,7 @@ const FIFTH: Target = on(EXTIP, Times(0.2, KUBERNETES_PEERS));
 const AHEAD: Target = on(EXTIP, Times(1.0, KUBERNETES_PEERS));
 const TENTH_OF_A_PERCENT: &[Target] = &[on(EXTIP, Median(0.1))];
 const FEW_FRAMES: &[Target] = &[on(EXTIP, Worst(5.0))];
+const AS_WITH_100: &[Target] = &[on(&["10,000 Services"], Times(1.1, &["100 Services"]))];
 const VANISH: &[Target] = &[on(EXTIP, Times(0.1, DEFAULT_PEERS)), on(EXTIP, Worst(400.0)), on(TUNED, Worst(100.0))];
 
 #[rustfmt::skip]
@@ -65,6 +66,8 @@ pub static SECTIONS: [(&str, &[Figure]); 5] = [
         row("gap-pair-alone", "Gap: the same with no gateway", "ms", THREE_SECONDS),
         row("gap-two-of-three", "Gap: two of three vanish", "ms", THREE_SECONDS),
         row("gap-vlan", "Gap: a link where nodes have no address", "ms", FAILOVER),
+        row("gap-everything", "Gap: the holder vanishes, with everything on", "ms", FAILOVER),
+        row("drain-everything", "Gap: a drain, with everything on", "ms", PLANNED),
         row("gap-crowd", "Gap: one of 30 nodes vanishes", "ms", FAILOVER),
         row("gap-killed", "Gap: the agent is killed for good", "ms", ONE_SECOND),
         row("gap-frozen", "Gap: the agent is frozen", "ms", ONE_SECOND),
@@ -80,7 +83,8 @@ pub static SECTIONS: [(&str, &[Figure]); 5] = [
     ]),
     ("One node with many Services", &[
         row("latency", "In the kernel, after a bare watch sees it", "ms", &[on(&["100 Services", "10,000 Services"], Median(1.0))]),
-        row("event-cpu", "The agent's CPU for a new Service", "ms", &[on(&["10,000 Services"], Times(1.1, &["100 Services"]))]),
+        row("event-cpu", "The agent's CPU for a new Service", "ms", AS_WITH_100),
+        row("event-own-cpu", "Of that, outside the thread that calls the kernel", "ms", AS_WITH_100),
         row("start", "From start until 10,000 are bound", "s", &[on(&["every-node"], Times(1.5, &["list and ip -batch"]))]),
         row("peak", "Peak memory, holding all 10,000", "MB", &[on(&["every-node", "one-node, with a relist", "everything on"], Worst(20.0))]),
         row("status", "`extip status` with 10,000 addresses", "s", &[on(EXTIP, Worst(2.0))]),
