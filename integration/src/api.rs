@@ -44,6 +44,11 @@ impl Api {
         Self { client }
     }
 
+    /// 34 for Kubernetes 1.34.
+    pub fn minor_version(&self) -> u32 {
+        self.get("/version")["minor"].as_str().and_then(|minor| minor.parse().ok()).expect("a minor version")
+    }
+
     pub fn url(&self) -> String {
         format!("https://{API_ADDRESS}:6443")
     }

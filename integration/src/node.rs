@@ -20,6 +20,8 @@ pub struct Node {
 
 #[derive(Clone, Copy, Debug)]
 pub enum ProxyMode {
+    /// nftables where kube-proxy has it by default, and iptables before.
+    Newest,
     Nftables,
     Iptables,
 }
@@ -95,6 +97,11 @@ impl Node {
     /// Starts the real kube-proxy, and waits until it is healthy.
     #[track_caller]
     pub fn start_kube_proxy(&self, mode: ProxyMode) {
+        let mode = match mode {
+            ProxyMode::Newest if self.api.minor_version() >= 31 => ProxyMode::Nftables,
+            ProxyMode::Newest => ProxyMode::Iptables,
+            named => named,
+        };
         let mut command = self.command("kube-proxy");
         command.arg("--kubeconfig").arg(self.api.admin_kubeconfig());
         command.arg(format!("--proxy-mode={mode:?}").to_lowercase());

@@ -51,7 +51,10 @@ impl<'a> Service<'a> {
 
     /// `externalTrafficPolicy: Local`.
     pub fn local(self) -> Self {
-        self.spec("externalTrafficPolicy", "Local")
+        // Older servers allow it on no other type than NodePort and LoadBalancer.
+        let needs_type = self.object["spec"]["type"].is_null() && self.api.minor_version() < 29;
+        let service = if needs_type { self.spec("type", "NodePort") } else { self };
+        service.spec("externalTrafficPolicy", "Local")
     }
 
     /// Replaces the ports. Each is a protocol, a port and a target port.

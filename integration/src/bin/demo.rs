@@ -21,7 +21,7 @@ fn main() {
     step("Starting an API server, a client, and three nodes with kube-proxy and extip, in network namespaces");
     let lab = Lab::builder(3).without_agents().start();
     let _backends: Vec<_> = lab.nodes().iter().map(|node| node.serve_http(8080)).collect();
-    lab.nodes().iter().for_each(|node| node.start_kube_proxy(ProxyMode::Nftables));
+    lab.nodes().iter().for_each(|node| node.start_kube_proxy(ProxyMode::Newest));
     lab.start_agents();
 
     create_a_service(&lab);

@@ -66,10 +66,8 @@ impl<'a> Cluster<'a> {
     pub fn without_pod_network(lab: &'a Lab) -> Self {
         let version = lab.api().get("/version");
         println!("Kubernetes {}", version["gitVersion"]);
-        let minor: u32 = version["minor"].as_str().and_then(|minor| minor.parse().ok()).expect("a minor version");
-        let proxy_mode = if minor >= 31 { ProxyMode::Nftables } else { ProxyMode::Iptables };
 
-        let machines: Vec<_> = lab.nodes().iter().map(|node| Machine::new(node, proxy_mode)).collect();
+        let machines: Vec<_> = lab.nodes().iter().map(Machine::new).collect();
         machines.iter().for_each(Machine::boot);
         let manager = [
             "--root-ca-file=ca.crt",

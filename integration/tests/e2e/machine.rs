@@ -9,13 +9,12 @@ use extip_lab::*;
 
 pub struct Machine<'a> {
     node: &'a Node,
-    proxy_mode: ProxyMode,
     system: RefCell<Option<Process>>,
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(node: &'a Node, proxy_mode: ProxyMode) -> Self {
-        let machine = Self { node, proxy_mode, system: RefCell::default() };
+    pub fn new(node: &'a Node) -> Self {
+        let machine = Self { node, system: RefCell::default() };
         fs::create_dir_all(machine.disk().join("cni-config")).expect("a disk");
         machine
     }
@@ -58,7 +57,7 @@ impl<'a> Machine<'a> {
         let ipam = json!({ "type": "host-local", "ranges": ranges, "routes": routes });
         let network = json!({ "cniVersion": "0.4.0", "name": "pods", "plugins": [{ "type": "ptp", "ipam": ipam }] });
         fs::write(self.disk().join("cni-config/pods.conflist"), network.to_string()).expect("a CNI configuration");
-        self.start_kube_proxy(self.proxy_mode);
+        self.start_kube_proxy(ProxyMode::Newest);
     }
 
     /// Ends every process at once, and forgets all that a kernel forgets.
@@ -77,7 +76,7 @@ impl<'a> Machine<'a> {
     pub fn power_on(&self) {
         self.reappear();
         self.boot();
-        self.start_kube_proxy(self.proxy_mode);
+        self.start_kube_proxy(ProxyMode::Newest);
     }
 }
 

@@ -159,7 +159,7 @@ fn assignments_outlast_twenty_restarts_and_whatever_happens_to_their_pool() {
 fn the_policy_local_keeps_the_clients_address() {
     let lab = with_pool(2, &["198.51.100.60", "2001:db8::60"]);
     let _backend = lab.node(2).serve_http(8080);
-    lab.nodes().iter().for_each(|node| node.start_kube_proxy(ProxyMode::Nftables));
+    lab.nodes().iter().for_each(|node| node.start_kube_proxy(ProxyMode::Newest));
 
     lab.service("web").load_balancer().dual_stack().local().apply().endpoints([Endpoint::ready(lab.node(2))]);
 

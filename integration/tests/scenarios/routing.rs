@@ -8,7 +8,7 @@ fn a_client_fetches_a_page_through_kube_proxy_from_a_node_that_has_one() {
     let lab = Lab::builder(2).without_agents().start();
     let (with_proxy, without_proxy) = (lab.node(1), lab.node(2));
     let _backend = without_proxy.serve_http(8080);
-    with_proxy.start_kube_proxy(ProxyMode::Nftables);
+    with_proxy.start_kube_proxy(ProxyMode::Newest);
     lab.start_agents();
     lab.settle();
     assert_eq!(lab.client().fetch(addresses[0], 80), None);

@@ -83,7 +83,7 @@ fn kube_proxy_leads_to_a_backend_in_both_modes() {
     let web = lab.service("web").dual_stack().ports([("TCP", 80, 8080), ("UDP", 53, 5353)]);
     web.external_ips([v4(50), v6(0x50), v4(51), v6(0x51)]).apply().endpoints([Endpoint::ready(lab.node(1))]);
 
-    let modes = [(ProxyMode::Nftables, [v4(50), v6(0x50)]), (ProxyMode::Iptables, [v4(51), v6(0x51)])];
+    let modes = [(ProxyMode::Newest, [v4(50), v6(0x50)]), (ProxyMode::Iptables, [v4(51), v6(0x51)])];
     for (node, (mode, addresses)) in lab.nodes().iter().zip(modes) {
         node.start_kube_proxy(mode);
         for address in addresses {

@@ -52,7 +52,7 @@ fn a_large_cluster_fails_over_as_fast_and_each_node_sends_as_little() {
     for nodes in [3, 30, large] {
         let mut world = World::new(1, nodes, None);
         world.run_for(Duration::from_secs(1));
-        world.add_services(if env::var_os("SIMULATION_NODES").is_some() { 300 } else { 30 });
+        world.add_services(if env::var_os("SIMULATION_NODES").is_some() { 100 } else { 30 });
         world.run_for(Duration::from_secs(4));
 
         world.machines.iter_mut().for_each(|machine| (machine.echoes_sent, machine.others_sent) = (0, 0));

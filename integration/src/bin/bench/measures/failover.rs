@@ -18,7 +18,7 @@ const LONGEST_GAP: Duration = Duration::from_secs(30);
 pub fn run(session: &Session) {
     let lab = Fleet::lab().start();
     let _backends = (urgently(|| lab.stranger().serve_udp_echo(ECHO)), serve_tcp_echo(lab.stranger(), ECHO));
-    lab.nodes().iter().for_each(|node| node.start_kube_proxy(ProxyMode::Nftables));
+    lab.nodes().iter().for_each(|node| node.start_kube_proxy(ProxyMode::Newest));
     let fleet = Fleet::install(&lab, session.contender());
     fleet.start();
     let _ = fleet.serve("echo", ADDRESS);
