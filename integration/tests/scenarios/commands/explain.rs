@@ -60,7 +60,8 @@ fn explain_tells_the_whole_story_from_any_of_a_services_addresses() {
         assert_eq!(by_address["services"], by_name["services"], "{subject}");
         assert_eq!(by_address["addresses"][0]["holders"], json!(["n1"]), "{subject}");
     }
-    let port = json!({ "name": "http", "protocol": "TCP", "port": 80, "nodePort": null, "targetName": "web", "targetPorts": [8080, 9090] });
+    let node_port = web.get()["spec"]["ports"][0]["nodePort"].clone();
+    let port = json!({ "name": "http", "protocol": "TCP", "port": 80, "nodePort": node_port, "targetName": "web", "targetPorts": [8080, 9090] });
     assert_eq!(by_name["services"][0]["ports"], json!([port]));
     assert_eq!(by_name["services"][0]["endpoints"][1]["pod"], HOSTILE);
     assert_inert(&text(&lab, &["explain", "shop/web", "-o", "json"]));
