@@ -64,6 +64,7 @@ prometheusRule:
   labels: {}
 
 # No limit: an agent that is throttled or killed cannot fail over.
+# Above what docs/performance.md measures for 10,000 Services.
 resources:
   requests:
     cpu: 10m

@@ -20,7 +20,7 @@ pub struct Node {
 
 #[derive(Clone, Copy, Debug)]
 pub enum ProxyMode {
-    /// nftables where kube-proxy has it by default, and iptables before.
+    /// nftables where kube-proxy has it without a feature gate, and iptables before.
     Newest,
     Nftables,
     Iptables,
