@@ -103,14 +103,18 @@ impl Sniffer {
 impl Host {
     /// Sends whole Ethernet frames from `eth0`.
     pub fn send_frames(&self, frames: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+        let send = self.frame_sender();
+        frames.into_iter().for_each(|frame| send(frame.as_ref()));
+    }
+
+    /// For an instrument that sends again and again: closing a packet socket takes ten milliseconds or more.
+    pub fn frame_sender(&self) -> impl Fn(&[u8]) + use<> {
         let (socket, link) = self.enter(|| {
             let interfaces = nix::ifaddrs::getifaddrs().expect("the interfaces");
             let mut served = interfaces.filter(|entry| entry.interface_name == "eth0");
             (packet_socket(0), served.find_map(|entry| entry.address?.as_link_addr().copied()).expect("eth0"))
         });
-        for frame in frames {
-            sendto(socket.as_raw_fd(), frame.as_ref(), &link, MsgFlags::empty()).expect("to send a frame");
-        }
+        move |frame| _ = sendto(socket.as_raw_fd(), frame, &link, MsgFlags::empty()).expect("to send a frame")
     }
 
     /// Claims an IPv4 address with one gratuitous ARP, without holding it.

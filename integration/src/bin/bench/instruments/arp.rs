@@ -14,14 +14,17 @@ const ASKED_AT_ONCE: usize = 25;
 pub struct Asker<'a> {
     lab: &'a Lab,
     replies: Socket,
+    send: Sender,
 }
+
+type Sender = Box<dyn Fn(&[u8])>;
 
 impl<'a> Asker<'a> {
     pub fn new(lab: &'a Lab) -> Self {
         let arp = Protocol::from(i32::from((libc::ETH_P_ARP as u16).to_be()));
         let replies = lab.client().enter(|| Socket::new(Domain::PACKET, Type::RAW, Some(arp))).expect("a socket");
         replies.set_read_timeout(Some(Duration::from_millis(5))).expect("a timeout");
-        Self { lab, replies }
+        Self { lab, replies, send: Box::new(lab.client().frame_sender()) }
     }
 
     pub fn holders(&self, address: IpAddr) -> Vec<&'a Node> {
@@ -53,7 +56,7 @@ impl<'a> Asker<'a> {
         let (header, own) = ([0x08, 0x06, 0, 1, 0x08, 0, 6, 4, 0, 1], octets(client.ipv4()));
         let request =
             |address: &IpAddr| [&[0xff; 6][..], &mac, &header, &mac, &own, &[0; 6], &octets(*address)].concat();
-        client.send_frames(addresses.iter().map(request));
+        addresses.iter().for_each(|address| (self.send)(&request(address)));
 
         let (mut replies, mut frame, start) = (Vec::new(), [0; 64], Instant::now());
         while replies.len() < enough && start.elapsed() < limit {

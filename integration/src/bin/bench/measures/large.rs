@@ -105,13 +105,18 @@ fn latency(session: &Session, lab: &Lab, subject: &str) {
     // Nearly all of the worker's time is the kernel's, which walks every address on the link to add one.
     let used = || node.agent().with_process(|agent| [cpu_time(agent), cpu_time_of(agent, |thread| thread != "worker")]);
     for ten in services.chunks(10) {
-        let before = used();
+        let (before, start) = (used(), Instant::now());
         for service in ten {
             lab.api().create(&service.to_json());
             pause(0.05);
         }
-        for ((figure, before), after) in ["event-cpu", "event-own-cpu"].into_iter().zip(before).zip(used()) {
-            session.record_for(figure, subject, milliseconds(after.saturating_sub(before)) / 10.0);
+        // What it spends anyway in as long, mostly on the Events of its start, is no cost of these.
+        let after = used();
+        pause(start.elapsed().as_secs_f64());
+        let rested = used();
+        for (part, figure) in ["event-cpu", "event-own-cpu"].into_iter().enumerate() {
+            let [before, after, rested] = [before, after, rested].map(|used| milliseconds(used[part]));
+            session.record_for(figure, subject, ((after - before) - (rested - after)) / 10.0);
         }
     }
     last_addition(&recorder, addresses.len());

@@ -27,6 +27,10 @@ pub fn run(session: &Session) {
             session.remark(&figure, &format!("{} had answered after {LONGEST_START:?}", count - silent));
         }
         for node in lab.nodes() {
+            if !node.agent().is_running() {
+                session.remark(&figure, "one of the three had exited");
+                continue;
+            }
             session.record(&figure, megabytes(node, "VmRSS"));
             session.record(&format!("anonymous-{count}"), megabytes(node, "RssAnon"));
         }

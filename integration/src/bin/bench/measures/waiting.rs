@@ -35,9 +35,9 @@ pub fn run(session: &Session) {
         wait_for_the_allocator(&fleet, run);
         fleet.wait_until_calm(Duration::from_secs(30));
 
-        let start = Instant::now();
+        let (asker, start) = (Asker::new(&lab), Instant::now());
         lab.api().create(&pool);
-        let silent = Asker::new(&lab).count_silent(&addresses, LONGEST);
+        let silent = asker.count_silent(&addresses, LONGEST);
         session.record("waiting", if silent == 0 { start.elapsed().as_secs_f64() } else { NEVER });
         if silent > 0 {
             session.remark("waiting", &format!("{} had answered after {LONGEST:?}", COUNT - silent));
