@@ -63,8 +63,8 @@ prometheusRule:
   enabled: false
   labels: {}
 
+# The requests cover what docs/performance.md measures: idle CPU, and the peak memory for 10,000 Services.
 # No limit: an agent that is throttled or killed cannot fail over.
-# Above what docs/performance.md measures for 10,000 Services.
 resources:
   requests:
     cpu: 10m
