@@ -23,7 +23,11 @@ pub struct Claims(DenseSet<(IpAddr, ServiceKey)>);
 impl Claims {
     pub fn of(cluster: &Cluster) -> Self {
         let mut claims = Claims::default();
-        cluster.services.iter().for_each(|(key, _)| drop(claims.update(cluster, key, None)));
+        for (key, service) in cluster.services.iter() {
+            for address in claimed_by(service, cluster) {
+                claims.0.insert((address, key.clone()), ());
+            }
+        }
         claims
     }
 

@@ -238,8 +238,7 @@ impl Liveness {
     }
 
     fn died(&mut self, key: WatchKey, witness_from: Moment, now: Moment) {
-        let reach = self.reach.entry(key.0).or_default();
-        if reach.witnessed_at.is_none_or(|at| at < witness_from) && reach.doubt(now) {
+        if !self.witnessed_since(key.0, witness_from) && self.reach.entry(key.0).or_default().doubt(now) {
             self.findings.push(Finding::CutOff(key.0));
         }
         self.findings.push(Finding::Died(key));
