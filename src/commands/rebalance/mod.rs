@@ -10,10 +10,7 @@ use std::{
 use anyhow::Context;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    time::Instant,
-};
+use tokio::time::Instant;
 
 use super::{
     moves::{Move, Outcome, Remaining, has_left, too_slow},
@@ -26,6 +23,7 @@ use crate::{
     leases::{MOVES_ANNOTATION, Role},
     model::{Name, state::State},
     placement::eligibility::Willingness,
+    signals::Signals,
 };
 use plan::Placed;
 
@@ -67,9 +65,7 @@ async fn carry_out(
     asked: &mut BTreeSet<Name>,
     outcome: &mut Outcome,
 ) -> anyhow::Result<String> {
-    let [interrupt, terminate, hangup] =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
-    let (mut interrupt, mut terminate, mut hangup) = (interrupt?, terminate?, hangup?);
+    let mut signals = Signals::new()?.with_hangup()?;
     let deadline = Instant::now() + flags.wait.timeout;
     let mut underway: Vec<Move> = Vec::new();
     outcome.remaining = planned.iter().map(|planned| remaining(planned, None)).collect();
@@ -87,12 +83,9 @@ async fn carry_out(
             underway.iter().map(|asked| remaining(asked, obstacle(view, asked))).chain(later).collect()
         };
         tokio::select! {
-            () = outcome.follow(live, deadline, look) => continue,
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
+            () = outcome.follow(live, deadline, look) => {}
+            () = signals.stop() => return Ok("the command was interrupted".to_owned()),
         }
-        return Ok("the command was interrupted".to_owned());
     }
     Ok(too_slow(flags.wait.timeout))
 }
