@@ -3,6 +3,8 @@
 mod client;
 mod config;
 mod error;
+#[cfg(test)]
+pub mod fake;
 
 use std::time::Duration;
 

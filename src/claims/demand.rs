@@ -75,3 +75,30 @@ fn serving_nodes(cluster: &Cluster, service: &Service, address: IpAddr) -> BTree
     }
     nodes
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::{
+        cluster::{Object, Update},
+        model::service::Options,
+    };
+
+    #[test]
+    fn a_node_selector_decides_nothing_until_the_nodes_are_known() {
+        let (mut cluster, address) = (Cluster::default(), IpAddr::from([198, 51, 100, 7]));
+        let options = Options { node_selector: Some("edge".parse().unwrap()), ..Options::default() };
+        let service = Service { external_ips: [address].into(), options: Some(options.into()), ..Service::default() };
+        cluster.apply(Update::Object(Object::Service(service.key.clone(), Some(Arc::new(service)))));
+        let claims = Claims::of(&cluster);
+
+        cluster.apply(Update::Unavailable(Kind::Nodes));
+        assert_eq!(rules(&cluster, &claims, address).locality, Locality::Unknown);
+
+        cluster.apply(Update::Listing(Kind::Nodes));
+        cluster.apply(Update::Listed(Kind::Nodes));
+        assert_eq!(rules(&cluster, &claims, address).locality, Locality::Anywhere);
+    }
+}

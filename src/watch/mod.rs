@@ -10,6 +10,8 @@ mod node;
 mod pool;
 mod service;
 mod slice;
+#[cfg(test)]
+mod tests;
 
 use tokio::sync::watch;
 

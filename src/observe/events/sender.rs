@@ -123,3 +123,27 @@ fn is_passing(error: &ApiError) -> bool {
 fn is_namespace_gone(error: &ApiError) -> bool {
     error.code() == Some(404) || error.to_string().contains("being terminated")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{model::service::Service, observe::events::Events};
+
+    #[tokio::test(start_paused = true)]
+    async fn after_a_burst_events_go_out_at_a_steady_rate() {
+        let (api, mut calls) = Api::fake();
+        let (events, sender) = Events::new(api, "n1".into());
+        tokio::spawn(sender);
+        for topic in 0..300 {
+            events.send(Event::normal(&Service::default(), "Bound", "on n1").about(&topic.to_string()));
+        }
+
+        let (start, mut in_each_second) = (Instant::now(), [0; 10]);
+        for _ in 0..300 {
+            calls.recv().await.unwrap().answer(201, "{}");
+            in_each_second[start.elapsed().as_secs() as usize] += 1;
+        }
+
+        assert_eq!(in_each_second, [75, 25, 25, 25, 25, 25, 25, 25, 25, 25]);
+    }
+}

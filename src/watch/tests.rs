@@ -1,0 +1,60 @@
+//! The list-then-watch loop against a fake server, for what depends on the clock.
+
+use std::{io, time::Duration};
+
+use tokio::{
+    sync::mpsc::{self, Receiver, UnboundedReceiver},
+    time::{Instant, sleep},
+};
+
+use super::*;
+use crate::api::fake::{Call, Rest};
+
+const EMPTY_LIST: &str = r#"{"metadata": {"resourceVersion": "7"}, "items": []}"#;
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_goes_silent_is_replaced_within_a_minute() {
+    let (mut calls, _updates) = following();
+    let (_silent, began) = (watching(&mut calls).await, Instant::now());
+
+    let next = calls.recv().await.unwrap();
+
+    assert!(next.uri.ends_with("resourceVersion=7"), "{}", next.uri);
+    assert!((45..60).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_watch_that_a_proxy_cuts_is_no_failure() {
+    let (mut calls, _updates) = following();
+    let watch = watching(&mut calls).await;
+    sleep(Duration::from_secs(30)).await;
+
+    let cut = Instant::now();
+    watch.send(Err(io::ErrorKind::ConnectionReset.into())).unwrap();
+
+    assert!(calls.recv().await.unwrap().uri.ends_with("resourceVersion=7"));
+    assert_eq!(cut.elapsed(), Duration::ZERO, "it backed off");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kind_is_given_up_on_at_the_second_refusal_and_not_the_first() {
+    let (mut calls, mut updates) = following();
+    calls.recv().await.unwrap().answer(403, "the roles are not read yet");
+    let second = calls.recv().await.unwrap();
+    assert!(updates.is_empty());
+
+    second.answer(403, "forbidden");
+
+    assert!(matches!(updates.recv().await, Some(Update::Unavailable(Kind::Nodes))));
+}
+
+fn following() -> (UnboundedReceiver<Call>, Receiver<Update>) {
+    let ((api, calls), (sender, updates)) = (Api::fake(), mpsc::channel(16));
+    tokio::spawn(follow(api, Source::new(Kind::Nodes, "extip", &Filter::default()), sender));
+    (calls, updates)
+}
+
+async fn watching(calls: &mut UnboundedReceiver<Call>) -> Rest {
+    calls.recv().await.unwrap().answer(200, EMPTY_LIST);
+    calls.recv().await.unwrap().answer(200, "")
+}
