@@ -116,8 +116,8 @@ impl Agent {
             self.next_renewal = now + self.renewal_period;
             self.worker.order(Order::Renew);
         }
-        let placement_due = self.pipeline.placement.due().map(|due| self.started + due.since(Moment::default()));
-        let reporter_due = self.reporter.advance(&mut self.pipeline, now);
+        let [placement_due, reporter_due] = [self.pipeline.placement.due(), self.reporter.advance(&mut self.pipeline)]
+            .map(|due| Some(self.started + due?.since(Moment::default())));
         let monitoring_due = self.monitoring.advance(&self.pipeline, &mut self.leadership.election);
         Ok([placement_due, monitoring_due, self.leadership.due(&self.pipeline), reporter_due]
             .into_iter()
@@ -197,7 +197,7 @@ impl Agent {
                     }
                 }
                 // A new list may follow a restore of etcd from a backup.
-                Change::Settled(Kind::Leases) => self.reporter.in_doubt = true,
+                Change::Settled(Kind::Leases) => self.pipeline.tell(Event::ReportInDoubt),
                 _ => {}
             }
             self.pipeline.changed(&change);

@@ -1,28 +1,22 @@
-//! Decides when this node's report and heartbeat go out.
+//! Sends this node's report and heartbeat when they are due.
 
 use std::time::Duration;
 
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
 
 use super::{background::Background, pipeline::Pipeline};
 use crate::{
     cluster::Kind,
     leases::{format, publisher::Publisher},
     model::Name,
+    placement::Moment,
 };
-
-/// Changes are batched for this long after a report, and longer the larger it is.
-const LEAST_GAP: Duration = Duration::from_millis(10);
-const GAP_PER_ADDRESS: Duration = Duration::from_micros(50);
 
 pub struct Reporter {
     reports: watch::Sender<String>,
     beats: watch::Sender<Vec<Name>>,
     period: Duration,
-    next_report: Instant,
-    next_beat: Instant,
-    /// The stored report may not be the one that we last wrote.
-    pub in_doubt: bool,
+    next_beat: Moment,
 }
 
 impl Reporter {
@@ -33,29 +27,22 @@ impl Reporter {
             background.keep("the report", publisher.clone().write_reports(reports.subscribe()));
             background.keep("the heartbeat", publisher.renew(period, beats.subscribe()));
         }
-        Reporter { reports, beats, period, next_report: Instant::now(), next_beat: Instant::now(), in_doubt: false }
+        Reporter { reports, beats, period, next_beat: Moment::default() }
     }
 
     /// Returns when to be called again. Peers must not count on an agent that does not yet know the Services.
-    pub fn advance(&mut self, pipeline: &mut Pipeline, now: Instant) -> Option<Instant> {
+    pub fn advance(&mut self, pipeline: &mut Pipeline) -> Option<Moment> {
         if !pipeline.is_synced() {
             return None;
         }
-        if self.next_beat <= now {
-            self.next_beat = now + self.period;
-            let departed =
-                if pipeline.cluster.has_listed(Kind::Nodes) { pipeline.placement.departed() } else { Vec::new() };
-            self.beats.send_replace(departed);
+        let Pipeline { cluster, placement, now, .. } = pipeline;
+        if self.next_beat <= *now {
+            self.next_beat = *now + self.period;
+            self.beats.send_replace(if cluster.has_listed(Kind::Nodes) { placement.departed() } else { Vec::new() });
         }
-        if self.in_doubt || pipeline.placement.has_news() {
-            if now < self.next_report {
-                return Some(self.next_report.min(self.next_beat));
-            }
-            let report = pipeline.placement.report();
-            self.next_report = now + LEAST_GAP + GAP_PER_ADDRESS * report.entries().len() as u32;
-            self.in_doubt = false;
-            self.reports.send_replace(format::encode(&report));
+        if placement.report_due().is_some_and(|due| due <= *now) {
+            self.reports.send_replace(format::encode(&placement.report()));
         }
-        Some(self.next_beat)
+        placement.report_due().into_iter().chain([self.next_beat]).min()
     }
 }

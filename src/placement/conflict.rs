@@ -7,6 +7,7 @@ use super::{
     holding::ANNOUNCE,
     pacer::{Errand, Urgency},
     peers::PeerId,
+    reporting::News,
     slot::{Binding, Hold, Known, Phase, Script, Slot},
 };
 use crate::model::{frame::Claim, mac::Mac};
@@ -42,7 +43,7 @@ impl Placement {
         if hold.term <= claim.term {
             hold.term = claim.term.saturating_add(1);
             slot.term = slot.term.max(hold.term);
-            self.report_changed = true;
+            self.reporting.note(News::Pressing);
         }
         self.announce_again(hold);
     }

@@ -31,6 +31,8 @@ pub enum Event {
 
     Node(Name, Option<Arc<Node>>),
     Report(Name, Option<Arc<Report>>),
+    /// The stored report may not be the one that this node last wrote.
+    ReportInDoubt,
     /// A node's Lease was renewed; silence for this long will mean that its agent is gone.
     Heartbeat(Name, Duration),
     /// What `extip rebalance` asks this node to hand over, and to whom.

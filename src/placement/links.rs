@@ -6,6 +6,7 @@ use super::{
     Action, Notice, Placement,
     holding::ANNOUNCE,
     liveness::{Finding, WatchKey},
+    reporting::News,
     slot::{Phase, Script, Slot},
 };
 use crate::model::{
@@ -47,8 +48,9 @@ impl Placement {
 
     pub(super) fn act_on_findings(&mut self) {
         for finding in std::mem::take(&mut self.liveness.findings) {
-            let changes_report = !matches!(finding, Finding::Send(..) | Finding::Died(_) | Finding::Revived(_));
-            self.report_changed |= changes_report;
+            if !matches!(finding, Finding::Send(..) | Finding::Died(_) | Finding::Revived(_)) {
+                self.reporting.note(News::Pressing);
+            }
             match finding {
                 Finding::Send(link, frame) => self.send(link, frame.to, frame.body, frame.tag),
                 Finding::Died(key) => {
@@ -84,7 +86,7 @@ impl Placement {
         if changed {
             self.profile.links = links;
             self.liveness.forget_routes(None);
-            self.report_changed = true;
+            self.reporting.note(News::Pressing);
             self.sweep.start();
         }
         changed

@@ -5,6 +5,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use super::{
     Placement,
     peers::PeerId,
+    reporting::News,
     slot::{Hold, Known, Phase, Slot, Wish},
 };
 use crate::model::{
@@ -56,7 +57,7 @@ impl Placement {
 
     pub(super) fn proxy_health(&mut self, healthy: bool) {
         if std::mem::replace(&mut self.profile.proxy_healthy, healthy) != healthy {
-            self.report_changed = true;
+            self.reporting.note(News::Pressing);
             self.sweep.start();
         }
     }
@@ -67,7 +68,7 @@ impl Placement {
             Some(report) if *name == self.config.node => self.recall(&report),
             Some(report) => self.peer_reported(name, report),
             // Someone deleted ours.
-            None if *name == self.config.node => self.report_changed = true,
+            None if *name == self.config.node => self.reporting.note(News::Pressing),
             None => {
                 if let Some(gone) = self.peers.remove(name) {
                     self.liveness.retain(|(_, id)| id != gone);

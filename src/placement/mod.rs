@@ -15,7 +15,10 @@ mod pacer;
 mod peers;
 mod probing;
 mod ranking;
+mod reporting;
 mod review;
+#[cfg(test)]
+pub mod rig;
 mod sentinel;
 mod shared;
 #[cfg(test)]
@@ -23,6 +26,8 @@ mod simulation;
 mod slot;
 mod speaking;
 mod taking;
+#[cfg(test)]
+mod tests;
 mod time;
 mod wishes;
 
@@ -38,7 +43,7 @@ use crate::model::{
     compact::CompactMap,
     network::{LinkIndex, Network},
     node::Node,
-    report::{Entry, Profile, Report, ReportBuilder, Status},
+    report::{Profile, Status},
     rules::Rules,
     state::State,
 };
@@ -46,6 +51,7 @@ pub use event::{Action, Event, Notice};
 use liveness::{Liveness, WatchKey};
 use pacer::Pacer;
 use peers::Peers;
+use reporting::{News, Reporting};
 use review::Sweep;
 use sentinel::Sentinel;
 use shared::Shared;
@@ -116,7 +122,7 @@ pub struct Placement {
     pacer: Pacer,
     rules: Shared<Rules>,
     statuses: Shared<Status>,
-    report_changed: bool,
+    reporting: Reporting,
     last_resort: Option<State>,
 }
 
@@ -148,7 +154,7 @@ impl Placement {
             pacer: Pacer::new(config.announce_rate),
             rules: Shared::default(),
             statuses: Shared::default(),
-            report_changed: true,
+            reporting: Reporting::new(),
             last_resort: None,
             config,
         }
@@ -165,6 +171,7 @@ impl Placement {
             Event::Synced => self.synced(),
             Event::Node(name, node) => self.node_changed(name, node),
             Event::Report(name, report) => self.report_arrived(&name, report),
+            Event::ReportInDoubt => self.reporting.note(News::Pressing),
             Event::Heartbeat(name, patience) => self.heartbeat(&name, patience),
             Event::Moves(moves) => self.moves_requested(moves),
             Event::ProxyHealth(healthy) => self.proxy_health(healthy),
@@ -207,29 +214,6 @@ impl Placement {
 
     pub fn next_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
-    }
-
-    /// True if `report` would differ from the last one.
-    pub fn has_news(&self) -> bool {
-        self.report_changed
-    }
-
-    pub fn report(&mut self) -> Report {
-        self.report_changed = false;
-        let mut builder = ReportBuilder::with_capacity(self.held);
-        for (address, slot) in self.slots.iter().filter(|(_, slot)| slot.published) {
-            if let Some(status) = &slot.status {
-                builder.add(Entry { address, status, term: slot.own_term(), since: slot.since });
-            }
-        }
-        let cut_off = self.profile.links.iter().filter(|link| self.liveness.is_cut_off(link.index));
-        let blocked: BTreeSet<Name> =
-            self.liveness.echo_blocked().filter_map(|id| Some(self.peers.get(id)?.name.clone())).collect();
-        builder.finish(Profile {
-            cut_off: cut_off.map(|link| link.name.clone()).collect(),
-            echo_blocked: blocked.into_iter().collect(),
-            ..self.profile.clone()
-        })
     }
 
     /// The link and expiry of an address that this node holds.

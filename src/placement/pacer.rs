@@ -6,6 +6,8 @@ use super::time::Moment;
 
 /// Frames may bunch up by this much, so that a timer's coarseness does not lower the rate.
 const BURST: Duration = Duration::from_millis(20);
+/// Each broadcast wakes every agent on the link, so those that no traffic waits for leave together, this often at most.
+const BUNCH: Duration = Duration::from_millis(8);
 /// With this many probes waiting, each address gets fewer of them.
 const BACKLOG: usize = 100;
 
@@ -36,6 +38,7 @@ pub struct Pacer {
     /// When the frames sent so far will have been paid for.
     paid_at: Moment,
     queues: [VecDeque<(IpAddr, Errand)>; 4],
+    last_bunch: Option<Moment>,
     pub last_backlog: Moment,
 }
 
@@ -49,7 +52,8 @@ impl Errand {
 impl Pacer {
     pub fn new(frames_per_second: u32) -> Self {
         let per_frame = Duration::from_secs(1) / frames_per_second.max(1);
-        Pacer { per_frame, paid_at: Moment::default(), queues: Default::default(), last_backlog: Moment::default() }
+        let (paid_at, queues, last_bunch, last_backlog) = Default::default();
+        Pacer { per_frame, paid_at, queues, last_bunch, last_backlog }
     }
 
     pub fn push(&mut self, address: IpAddr, errand: Errand, urgency: Urgency) {
@@ -60,7 +64,7 @@ impl Pacer {
         if self.has_backlog() {
             self.last_backlog = now;
         }
-        if !self.has_room(now) {
+        if self.due(now)? > now {
             return None;
         }
         let urgencies = [Urgency::Move, Urgency::NewProbe, Urgency::NewAnnouncement, Urgency::Repeat];
@@ -69,12 +73,11 @@ impl Pacer {
             if queue.is_empty() {
                 queue.shrink_to(BACKLOG);
             }
+            if urgency != Urgency::Move {
+                self.last_bunch = Some(now);
+            }
             Some((address, errand, urgency))
         })
-    }
-
-    pub fn has_room(&self, now: Moment) -> bool {
-        self.paid_at <= now + BURST
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -91,6 +94,25 @@ impl Pacer {
 
     pub fn due(&self, now: Moment) -> Option<Moment> {
         let waiting = self.queues.iter().any(|queue| !queue.is_empty());
-        waiting.then(|| now + self.paid_at.since(now + BURST))
+        let can_wait = self.queues[Urgency::Move as usize].is_empty();
+        let next_bunch = self.last_bunch.filter(|last| can_wait && *last != now).map_or(now, |last| last + BUNCH);
+        waiting.then(|| next_bunch.max(now + self.paid_at.since(now + BURST)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_leave_in_bunches_unless_traffic_waits_for_them() {
+        let (mut pacer, address) = (Pacer::new(5_000), IpAddr::from([198, 51, 100, 7]));
+        let mut sent = Vec::new();
+        for millisecond in 0..=8 {
+            let now = Moment::default() + Duration::from_millis(millisecond);
+            pacer.push(address, Errand::Probe, if millisecond == 3 { Urgency::Move } else { Urgency::NewProbe });
+            sent.push(std::iter::from_fn(|| pacer.pop(now)).count());
+        }
+        assert_eq!(sent, [1, 0, 0, 1, 0, 0, 0, 0, 7]);
     }
 }

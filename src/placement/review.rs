@@ -5,6 +5,7 @@ use std::{net::IpAddr, ops::Bound};
 use super::{
     Action, Mode, Placement,
     liveness::WatchKey,
+    reporting::News,
     sentinel::Sentinel,
     slot::{Phase, Slot, Wish},
     time::Moment,
@@ -13,7 +14,7 @@ use crate::model::{
     network::{Link, choose_link},
     report::Status,
     rules::Rules,
-    state::State,
+    state::{Cause, State},
 };
 
 /// Reviews in one `advance`, so that frames and echoes get their turn in between.
@@ -172,7 +173,11 @@ impl Placement {
         if !goes_on && (before.is_some() || slot.since == 0) {
             slot.since = self.wall_clock;
         }
-        self.report_changed |= published || slot.published;
+        if !slot.published && (status.state, status.cause) == (State::Held, Some(Cause::New)) && !status.every_node {
+            self.reporting.note(News::Routine);
+        } else if published || slot.published {
+            self.reporting.note(News::Pressing);
+        }
         slot.published = published;
         slot.status = Some(self.statuses.share(status));
         self.actions.push_back(Action::Changed { address, status: slot.status.clone(), was_held, published });

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::{
     Action, Placement,
+    reporting::News,
     slot::{Away, Binding, Hold, Known, Phase, Script, Slot, Wish},
 };
 use crate::model::{
@@ -62,7 +63,9 @@ impl Placement {
     pub(super) fn unwanted(&mut self, address: IpAddr) {
         let Some(mut slot) = self.slots.remove(&address) else { return };
         self.step_aside(address, &mut slot);
-        self.report_changed |= slot.published;
+        if slot.published {
+            self.reporting.note(News::Pressing);
+        }
         let was_held = slot.status.is_some_and(|status| status.state.is_held());
         self.actions.push_back(Action::Changed { address, status: None, was_held, published: false });
         if self.slots.is_empty() {

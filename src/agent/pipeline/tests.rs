@@ -1,6 +1,6 @@
 //! Whatever the order of events, lists, restarts and failures, the kernel ends up with the wanted set.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use fastrand::Rng;
 
@@ -129,15 +129,7 @@ impl Bench {
 }
 
 fn start(kernel: &BTreeSet<IpAddr>) -> Pipeline {
-    let config = Config {
-        node: "n1".into(),
-        mode: Mode::EveryNode,
-        failover_time: Duration::from_millis(300),
-        announce_rate: 5_000,
-        heartbeat_period: Duration::from_secs(10),
-        passive: false,
-        broken: None,
-    };
+    let config = Config::for_tests(Mode::EveryNode);
     let mut pipeline = Pipeline::new("n1".into(), Placement::new(config), Screen::new(Vec::new(), 32));
     pipeline.network_changed(Network { links: vec![Link { index: 1, named: true, carrier: true, ..Link::default() }] });
     for &address in kernel {

@@ -23,7 +23,6 @@ use crate::{
 pub const GATEWAY: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1));
 /// Frames that a stalled agent's sockets hold.
 const INBOX: usize = 300;
-const REPORT_GAP: Duration = Duration::from_millis(20);
 
 pub struct Machine {
     index: usize,
@@ -49,7 +48,6 @@ pub struct Agent {
     pub watched: Option<usize>,
     watch_due: Option<Duration>,
     wake_at: Option<Duration>,
-    next_report: Duration,
     next_heartbeat: Duration,
     next_renewal: Duration,
     expiry: Duration,
@@ -130,7 +128,6 @@ impl World {
             watched: None,
             watch_due: None,
             wake_at: None,
-            next_report: now,
             next_heartbeat: now,
             next_renewal: now,
             expiry: now,
@@ -196,19 +193,18 @@ impl World {
 
         let name = self.machines[index].name.clone();
         let mut writes = Vec::new();
-        let mut due = agent.next_renewal;
+        let (mut due, mut report_due) = (agent.next_renewal, None);
         if online && agent.watched.is_some() {
             if agent.next_heartbeat <= now {
                 agent.next_heartbeat = now + HEARTBEAT.div_f64(rate);
                 writes.push(Write::Heartbeat(name.clone()));
             }
-            if agent.placement.has_news() && agent.next_report <= now {
-                agent.next_report = now + REPORT_GAP;
+            if agent.placement.report_due().is_some_and(|due| due <= moment) {
                 writes.push(Write::Report(name, Arc::new(agent.placement.report())));
             }
-            due = due.min(agent.next_heartbeat).min(if agent.placement.has_news() { agent.next_report } else { due });
+            (due, report_due) = (due.min(agent.next_heartbeat), agent.placement.report_due());
         }
-        if let Some(moment_due) = agent.placement.due() {
+        if let Some(moment_due) = agent.placement.due().into_iter().chain(report_due).min() {
             due = due.min(now + moment_due.since(moment).div_f64(rate) + Duration::from_micros(50));
         }
         if agent.wake_at.is_none_or(|at| at <= now || due < at) {
