@@ -113,7 +113,8 @@ impl Api {
         body: &impl Serialize,
     ) -> Result<T, ApiError> {
         let body = serde_json::to_vec(body).map_err(|error| ApiError::failed(&error))?;
-        let path = with_query(path, "fieldManager=extip");
+        // We would not read the warnings, and looking for them costs the server another pass over each write.
+        let path = with_query(path, "fieldManager=extip&fieldValidation=Ignore");
         decode(&self.exchange(method, &path, Some((content_type, body)), WRITE_DEADLINE).await?)
     }
 

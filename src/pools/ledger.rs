@@ -23,6 +23,8 @@ const MOST_BYTES: usize = 48 * 1_024;
 /// While Services keep arriving, each store waits twice as long as the last to gather more.
 const SHORTEST_GAP: Duration = Duration::from_millis(20);
 const LONGEST_GAP: Duration = Duration::from_millis(250);
+/// With this many writes sent and yet to land, the API server has work enough, and a store would only add to it.
+const ENOUGH_SENT: usize = 64;
 
 /// Sets a Service's record, and for an assignment its ingress. A stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,9 +131,11 @@ impl Ledger {
         cancelled
     }
 
-    /// When the writes that are ready should be stored; unset if there are none.
+    /// When the writes that are ready should be stored; unset if there are none, or there is no hurry.
     pub fn store_due(&self, now: Instant) -> Option<Instant> {
-        self.plans.values().any(|plan| plan.stage == Stage::Ready).then(|| self.pace.map_or(now, |(next, _)| next))
+        let at = |stage| self.plans.values().filter(move |plan| plan.stage == stage);
+        let is_wanted = at(Stage::Sent).nth(ENOUGH_SENT - 1).is_none() && at(Stage::Ready).next().is_some();
+        is_wanted.then(|| self.pace.map_or(now, |(next, _)| next))
     }
 
     /// The text for the Lease. Call `stored` once the Lease has it.
@@ -219,6 +223,22 @@ mod tests {
             r#"{"service":"a/web","version":8,"record":{"assigned":[{"address":"198.51.100.7","pool":"lan"}]}}]"#
         );
         assert_eq!(&*Ledger::inherit(stored).unwrap().store(Instant::now()), stored);
+    }
+
+    #[test]
+    fn more_is_stored_only_when_the_writes_under_way_run_low() {
+        let (mut ledger, now) = (Ledger::default(), Instant::now());
+        let service = |number: usize| ServiceKey::new("shop", &format!("web-{number}"));
+        let intent = |number| Intent { service: service(number), version: 1, record: Record::None };
+        (0..ENOUGH_SENT).for_each(|number| ledger.add(intent(number), Vec::new()));
+        ledger.store(now);
+        ledger.stored();
+
+        ledger.add(intent(ENOUGH_SENT), Vec::new());
+        assert_eq!(ledger.store_due(now), None);
+
+        ledger.supersede(&service(0), Some(2));
+        assert_eq!(ledger.store_due(now), Some(now + SHORTEST_GAP));
     }
 
     #[test]
