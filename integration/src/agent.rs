@@ -106,6 +106,12 @@ impl Agent {
         self.host.http_get("127.0.0.1", 9477, path)
     }
 
+    /// The value of a series such as `extip_addresses{state="Held"}`.
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        let page = self.http_get("/metrics")?.body;
+        page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    }
+
     /// All that this node's agents have printed, over every restart.
     pub fn log(&self) -> String {
         read_log(&self.log_name())

@@ -157,6 +157,7 @@ fn a_failing_job_blocks_no_other_and_succeeds_once_it_can() {
     pause(3.0);
     let lines = node.agent().lines_about(v6(0x50));
     assert!(lines.len() <= 2, "retries should be silent: {lines:#?}");
+    eventually("retries are counted", || node.agent().metric("extip_retries_total") >= Some(2.0));
     node.sysctl("ipv6/conf/eth0/disable_ipv6", 0);
     node.eventually_holds([v4(50), v6(0x50)]);
 }

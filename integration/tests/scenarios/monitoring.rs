@@ -8,11 +8,6 @@ use extip_lab::*;
 
 const LISTEN: &str = "127.0.0.1:9477";
 
-fn metric(node: &Node, series: &str) -> Option<f64> {
-    let page = node.agent().http_get("/metrics")?.body;
-    page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
-}
-
 fn connect(node: &Node) -> TcpStream {
     let stream = node.enter(|| TcpStream::connect(LISTEN)).unwrap();
     stream.set_read_timeout(Some(Duration::from_secs(45))).unwrap();
@@ -44,15 +39,15 @@ fn metrics_follow_binds_conflicts_pools_and_a_failover() {
         (first, "extip_ready", 1.0),
         (lab.leader(), "extip_leader", 1.0),
     ] {
-        eventually_eq(series, Some(value), || metric(node, series));
+        eventually_eq(series, Some(value), || node.agent().metric(series));
     }
-    assert!(metric(first, "extip_watch_age_seconds{kind=\"Services\"}").is_some());
-    assert_eq!(metric(first, "extip_watch_age_seconds{kind=\"EndpointSlices\"}"), None, "nothing needs them");
+    assert!(first.agent().metric("extip_watch_age_seconds{kind=\"Services\"}").is_some());
+    assert_eq!(first.agent().metric("extip_watch_age_seconds{kind=\"EndpointSlices\"}"), None, "nothing needs them");
 
     lab.define_pools();
     lab.pool("lan", json!({"addresses": ["198.51.100.200-198.51.100.203"]}));
     let free = "extip_pool_addresses{pool=\"lan\",state=\"free\"}";
-    eventually_eq(free, Some(4.0), || metric(second, free));
+    eventually_eq(free, Some(4.0), || second.agent().metric(free));
 
     first.power_off();
     for (series, value) in [
@@ -60,7 +55,7 @@ fn metrics_follow_binds_conflicts_pools_and_a_failover() {
         ("extip_failover_seconds_count", 2.0),
         ("extip_peers_alive", 0.0),
     ] {
-        eventually_eq(series, Some(value), || metric(second, series));
+        eventually_eq(series, Some(value), || second.agent().metric(series));
     }
 }
 
