@@ -2,12 +2,17 @@
 
 use std::process::Command;
 
-use extip_lab::{Lab, Node, Value, address_pool, extip_binary};
+use extip_lab::{Lab, Node, Receiver, Value, address_pool, extip_binary};
 
 use super::Contender;
 
 pub struct Extip {
     pub flags: &'static [&'static str],
+}
+
+/// The flags for what is off by default.
+pub fn everything_on(receiver: &Receiver) -> [String; 3] {
+    ["--annotate-services".to_owned(), "--notify-on=services".to_owned(), format!("--notify-url={}", receiver.url())]
 }
 
 impl Contender for Extip {

@@ -12,6 +12,7 @@ use std::process::Command;
 use extip_lab::{Lab, Node, Service, Value, v4};
 
 use crate::options::Options;
+pub use extip::everything_on;
 pub use fleet::Fleet;
 
 pub const ALL: [&str; 8] =

@@ -19,7 +19,7 @@ pub fn run(session: &Session) {
     session.begin();
 
     pause(8.0);
-    for _ in 0..session.runs.min(3) {
+    for _ in 0..session.runs {
         let (sniffer, start) = (lab.sniff(), Instant::now());
         pause(5.0);
         let frames = sniffer.take();

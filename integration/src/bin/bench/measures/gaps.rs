@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use extip_lab::{Endpoint, Lab, Node, Receiver, ip, pause, v4, v6};
 
+use crate::contenders::everything_on;
 use crate::instruments::priority::urgently;
 use crate::session::{Session, milliseconds};
 
@@ -52,9 +53,8 @@ pub fn without_addresses(session: &Session) {
 pub fn with_everything_on(session: &Session) {
     let lab = Lab::builder(3).without_agents().start();
     let (n1, receiver) = (lab.node(1), Receiver::http());
-    let notify = format!("--notify-url={}", receiver.url());
     for node in lab.nodes() {
-        node.agent().flags(["--annotate-services", "--notify-on=services", &notify]);
+        node.agent().flags(everything_on(&receiver));
     }
     lab.start_agents();
     session.begin();

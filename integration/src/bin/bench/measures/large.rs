@@ -1,11 +1,14 @@
 //! One node, with 100 and then 10,000 Services that each have an external IP and five endpoints.
 
+use std::io::Write;
 use std::net::IpAddr;
+use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use extip_lab::{Lab, Node, Receiver, Recorder, Value, extip_binary, pause, run as run_command, v4, within};
 
+use crate::contenders::everything_on;
 use crate::instruments::store::Store;
 use crate::instruments::usage::{audited, cpu_time, cpu_time_of, megabytes, take_requests};
 use crate::session::{Session, milliseconds};
@@ -41,8 +44,7 @@ pub fn run(session: &Session) {
     session.record_for("peak", "one-node, with a relist", megabytes(node, "VmHWM"));
 
     let receiver = Receiver::http();
-    let notify = format!("--notify-url={}", receiver.url());
-    bind(node, &["--annotate-services", "--notify-on=services", &notify], &addresses);
+    bind(node, &everything_on(&receiver).each_ref().map(String::as_str), &addresses);
     within(PATIENCE, "a webhook arrives", || !receiver.requests().is_empty());
     pause(15.0);
     assert!(node.agent().http_get("/metrics").is_some_and(|response| response.is_success()), "no metrics");
@@ -130,6 +132,29 @@ fn latency(session: &Session, lab: &Lab, subject: &str) {
         session.record_for("latency", subject, milliseconds(kernel - watch) - milliseconds(watch - kernel));
     }
     services.iter().for_each(|service| service.delete());
+    bare_additions(session, node, subject);
+}
+
+/// The kernel's share of the latency: from a line to a waiting `ip -batch` until its address is there.
+fn bare_additions(session: &Session, node: &Node, subject: &str) {
+    let mut ip = node.command("ip").args(["-batch", "-"]).stdin(Stdio::piped()).spawn().expect("ip");
+    let (mut orders, address) = (ip.stdin.take().expect("a pipe"), v4(49));
+    let mut order = |verb: &str| {
+        let (line, start) = (format!("address {verb} {address}/32 dev eth0\n"), Instant::now());
+        orders.write_all(line.as_bytes()).expect("ip to read");
+        pause(0.05);
+        start
+    };
+    let recorder = Recorder::start([&**node]);
+    pause(2.0);
+    let starts = Vec::from_iter((0..10 * session.runs).map(|_| [order("add"), order("del")]));
+    drop(orders);
+    assert!(ip.wait().expect("ip's status").success());
+
+    let additions = recorder.events().into_iter().filter(|event| event.added && event.address.ip == address);
+    for ([start, _], addition) in starts.into_iter().zip(additions) {
+        session.record_for("bare-addition", subject, milliseconds(addition.at - start));
+    }
 }
 
 fn status(session: &Session, lab: &Lab, count: usize) {

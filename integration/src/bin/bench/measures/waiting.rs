@@ -11,7 +11,6 @@ use crate::instruments::store::{RUN, Store};
 use crate::session::{NEVER, Session};
 
 const COUNT: usize = 1_000;
-/// A run that takes a quarter of this is not repeated.
 const LONGEST: Duration = Duration::from_secs(120);
 /// As many as extip's allocator has in flight.
 const PATCHES_AT_ONCE: usize = 8;
@@ -26,7 +25,7 @@ pub fn run(session: &Session) {
     let pool = fleet.contender.pool("bulk", json!({ "addresses": ranges })).expect("a contender with pools");
     session.begin();
 
-    for run in 0..session.runs.min(3) {
+    for run in 0..session.runs {
         if session.name == "extip" {
             session.record_for("waiting", "bare patches", bare_patches(&lab, &addresses).as_secs_f64());
         }
@@ -41,8 +40,6 @@ pub fn run(session: &Session) {
         session.record("waiting", if silent == 0 { start.elapsed().as_secs_f64() } else { NEVER });
         if silent > 0 {
             session.remark("waiting", &format!("{} had answered after {LONGEST:?}", COUNT - silent));
-        }
-        if start.elapsed() > LONGEST / 4 {
             break;
         }
 

@@ -50,6 +50,7 @@ pub static SECTIONS: [(&str, &[Figure]); 5] = [
         row("anonymous-1000", "Of that, not mapped from files", "MB", &[]),
         row("memory-10000", "Memory of a node, 10,000 Services", "MB", &[FIFTH, on(EXTIP, Worst(20.0))]),
         row("anonymous-10000", "Of that, not mapped from files", "MB", &[]),
+        row("memory-everything", "Memory of a node, 10,000 Services, everything on", "MB", &[on(EXTIP, Worst(20.0))]),
         row("idle-cpu", "Idle CPU of a node, 1,000 Services", "% of a core", &[AHEAD]),
         row("idle-requests", "Idle API requests of the cluster", "a minute", &[AHEAD]),
         row("idle-writes", "Of those, writes", "a minute", &[on(EXTIP, TimesFigure(1.1, "idle-one-writes", "those for one Service"))]),
@@ -83,6 +84,7 @@ pub static SECTIONS: [(&str, &[Figure]); 5] = [
     ]),
     ("One node with many Services", &[
         row("latency", "In the kernel, after a bare watch sees it", "ms", &[on(&["100 Services", "10,000 Services"], Median(1.0))]),
+        row("bare-addition", "What `ip address add` alone takes there", "ms", &[]),
         row("event-cpu", "The agent's CPU for a new Service", "ms", AS_WITH_100),
         row("event-own-cpu", "Of that, outside the thread that calls the kernel", "ms", AS_WITH_100),
         row("start", "From start until 10,000 are bound", "s", &[on(&["every-node"], Times(1.5, &["list and ip -batch"]))]),
