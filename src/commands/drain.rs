@@ -1,6 +1,6 @@
 //! `extip drain` and `extip undrain`. They only set an annotation: the agents do the moving.
 
-use std::{collections::BTreeMap, net::IpAddr, process::ExitCode};
+use std::{collections::BTreeMap, net::IpAddr, process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail};
 use serde::de::IgnoredAny;
@@ -20,6 +20,9 @@ use crate::{
     placement::eligibility::{Merit, reason_to_move},
 };
 
+/// An agent gathers new addresses for a moment before it reports them.
+const REPORTED_WITHIN: Duration = Duration::from_secs(1);
+
 pub async fn drain(cli: &Cli, flags: &DrainFlags) -> anyhow::Result<ExitCode> {
     let (session, node) = (Session::open(cli).await?, &flags.node);
     let mut live = start(&session, node).await?;
@@ -34,6 +37,7 @@ pub async fn drain(cli: &Cli, flags: &DrainFlags) -> anyhow::Result<ExitCode> {
     if !before.is_empty() {
         tell(&format!("Moving {} off {node}", addresses(before.len())));
     }
+    wait_for_late_reports(&mut live, deadline.min(Instant::now() + REPORTED_WITHIN)).await;
     let count = before.len();
     let outcome = follow(&mut live, deadline, before, |view| held_by(view, node)).await;
     let success = match count.max(outcome.moves.len()) {
@@ -100,6 +104,12 @@ async fn mark(
         timeout_at(deadline, live.changed()).await.ok().with_context(unseen)?;
     }
     Ok(())
+}
+
+/// An address that no report names yet may be on the node that is being drained.
+async fn wait_for_late_reports(live: &mut Live<'_>, deadline: Instant) {
+    let is_behind = |view: &View| view.claims.addresses().any(|address| view.summary(address).source.is_none());
+    while is_behind(&live.view) && timeout_at(deadline, live.changed()).await.is_ok() {}
 }
 
 /// Waits until each of `leaving` has left its holder. `more` may find others on the way.

@@ -230,7 +230,9 @@ impl Placement {
             None => return false,
         };
         let held_by_peer = || self.peers.iter().any(|(_, peer)| peer.report.holding(address).is_some());
-        !links.iter().any(|link| link.owns(address)) && (self.binding(address).is_some() || held_by_peer())
+        // A new address is announced before it is reported.
+        let heard_of = self.slots.get(&address).and_then(|slot| slot.away()?.known.peer()).is_some();
+        !links.iter().any(|link| link.owns(address)) && (self.binding(address).is_some() || heard_of || held_by_peer())
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {

@@ -173,7 +173,8 @@ impl Placement {
         if !goes_on && (before.is_some() || slot.since == 0) {
             slot.since = self.wall_clock;
         }
-        if !slot.published && (status.state, status.cause) == (State::Held, Some(Cause::New)) && !status.every_node {
+        let is_announced = slot.hold().is_some_and(|hold| !hold.every_node && self.wire_on(hold.link).is_some());
+        if is_announced && !slot.published && (status.state, status.cause) == (State::Held, Some(Cause::New)) {
             self.reporting.note(News::Routine);
         } else if published || slot.published {
             self.reporting.note(News::Pressing);

@@ -11,8 +11,9 @@ use super::{
     rig::{self, LINK, OWN_MAC, Rig},
 };
 use crate::model::{
-    frame::{Body, Frame, Tag},
+    frame::{Body, Claim, Frame, Tag},
     mac::Mac,
+    network::{Link, Network},
     node::Node,
     report::{Entry, Profile, ReportBuilder, Status},
     state::{Cause, State},
@@ -53,6 +54,30 @@ fn an_offer_does_not_wait_with_new_addresses() {
 
     assert!(rig.placement.report_due().is_some_and(|due| due <= rig.now));
     assert_eq!(rig.placement.report().get(ADDRESS).unwrap().status.state, State::Offered);
+}
+
+#[test]
+fn a_new_address_that_cannot_be_announced_is_reported_at_once() {
+    let mut rig = Rig::wanting(Config::for_tests(Mode::OneNode), &[]);
+    rig.tell(Event::Network(Network { links: vec![Link { mac: None, ..rig::link(OWN_MAC, 3) }] }));
+    rig.placement.report();
+
+    rig.want(ADDRESS);
+    rig.run_for(MOMENT);
+
+    assert!(rig.bound.contains(&ADDRESS) && rig.placement.report_due().is_some_and(|due| due <= rig.now));
+}
+
+#[test]
+fn an_address_that_a_peer_has_only_announced_is_not_taken_for_that_nodes_own() {
+    let mut rig = Rig::wanting(Config::for_tests(Mode::OneNode), &[ADDRESS]);
+    peer_reports(&mut rig, None);
+    assert!(!rig.placement.is_mistaken_by("n2", ADDRESS));
+
+    let (body, tag) = (Body::Announcement { address: ADDRESS }, Some(Tag::Claim(Claim { term: 1, cut_off: false })));
+    rig.tell(Event::Heard(LINK, Frame { from: PEER_MAC, to: Mac::BROADCAST, body, tag }));
+
+    assert!(rig.placement.is_mistaken_by("n2", ADDRESS));
 }
 
 #[test]

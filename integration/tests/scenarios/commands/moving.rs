@@ -51,6 +51,20 @@ fn drain_returns_once_the_node_is_empty_and_names_what_cannot_move() {
 }
 
 #[scenario]
+fn drain_counts_an_address_that_has_only_just_been_bound() {
+    let lab = Lab::with_nodes(1);
+    lab.service("earlier").external_ips([v4(50)]).apply();
+    eventually_all_held(&lab, 1);
+
+    // The deletion is reported at once, so the next new address waits its full time.
+    lab.service("earlier").delete();
+    lab.service("web").external_ips([v4(51)]).apply();
+    lab.node(1).eventually_holds([v4(51)]);
+
+    assert_fails(&lab.extip(&["drain", "n1"]), &["198.51.100.51 is still on n1"]);
+}
+
+#[scenario]
 fn drain_and_undrain_wait_for_addresses_that_every_node_holds() {
     let lab = Lab::builder(2).flags(["--iface", "lo"]).start();
     lab.service("web").external_ips([v4(50)]).apply();
