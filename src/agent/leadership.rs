@@ -185,10 +185,11 @@ async fn write_lease(mut lease: LeaseWriter, mut writes: mpsc::Receiver<LeaseWri
 async fn write_statuses(api: Api, mut writes: mpsc::Receiver<StatusWrite>, answers: mpsc::Sender<Answer>) {
     let send = async |write| {
         let answer = match write {
-            StatusWrite::Service(intent) => {
-                let outcome = writer::write_status(&api, &intent).await;
-                Answer::Status(intent, outcome)
-            }
+            StatusWrite::Service(intent) => match writer::write_status(&api, &intent).await {
+                // The allocator learns of that from the watch.
+                Outcome::Settled => return,
+                failure => Answer::Status(intent, failure),
+            },
             StatusWrite::Pool(name, status, since) => {
                 Answer::Pool(writer::write_pool(&api, &name, &status, since.as_deref()).await)
             }
