@@ -21,16 +21,17 @@ use crate::{
 /// The server is asked to end each watch after this many seconds, so one that runs longer is dead.
 const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 45..=52;
 const OVERDUE: Duration = Duration::from_secs(3);
-/// A watch that lasted this long shows that the server is well again.
+/// A watch that stayed open this long shows that the server is well again.
 const STEADY: Duration = Duration::from_secs(5);
 
 /// Feeds `updates` for as long as anyone reads them.
 pub async fn follow(api: Api, mut source: Source, updates: mpsc::Sender<Update>) {
     let mut relists = source.relists.take();
-    let mut follower = Follower { api, source, updates, skipped: Skipped::default(), version: None, trouble: None };
+    let (skipped, version, opened, trouble) = Default::default();
+    let mut follower = Follower { api, source, updates, skipped, version, opened, trouble };
     let mut attempts = Attempts::new(Duration::from_millis(200), Duration::from_secs(10));
     while !follower.updates.is_closed() {
-        let began = Instant::now();
+        follower.opened = None;
         let outcome = tokio::select! {
             outcome = follower.run_once() => outcome,
             Some(request) = next_request(&mut relists) => {
@@ -39,13 +40,14 @@ pub async fn follow(api: Api, mut source: Source, updates: mpsc::Sender<Update>)
                 continue;
             }
         };
-        if began.elapsed() >= STEADY && outcome != Err(ApiError::Silent) {
+        let was_steady = follower.opened.is_some_and(|opened| opened.elapsed() >= STEADY);
+        if was_steady {
             attempts.reset();
         }
         match outcome {
-            Ok(()) if began.elapsed() >= STEADY => continue,
+            Ok(()) if was_steady => continue,
             // Proxies cut quiet connections. If the server is really gone, the next attempt says so.
-            Err(ApiError::Failed(_)) if began.elapsed() >= STEADY && follower.version.is_some() => continue,
+            Err(ApiError::Failed(_)) if was_steady && follower.version.is_some() => continue,
             Ok(()) => {}
             Err(error) => follower.failed(error).await,
         }
@@ -66,6 +68,8 @@ struct Follower {
     skipped: Skipped,
     /// Where the next watch resumes; unset when a list must come first.
     version: Option<String>,
+    /// When the server accepted this attempt's watch, if it has.
+    opened: Option<Instant>,
     /// The status codes already logged in this spell of failures.
     trouble: Option<BTreeSet<Option<u16>>>,
 }
@@ -105,6 +109,7 @@ impl Follower {
         let version = escape(self.version.as_deref().unwrap_or_default());
         let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
         let mut body = self.api.stream(&with_query(&self.source.path, &query)).await?;
+        self.opened = Some(Instant::now());
         if self.trouble.take().is_some_and(|logged| !logged.is_empty()) {
             info!("watching {} again", self.source.kind);
         }

@@ -15,12 +15,15 @@ const EMPTY_LIST: &str = r#"{"metadata": {"resourceVersion": "7"}, "items": []}"
 #[tokio::test(start_paused = true)]
 async fn a_watch_that_goes_silent_is_replaced_within_a_minute() {
     let (mut calls, _updates) = following();
+    for _ in 0..8 {
+        calls.recv().await.unwrap().answer(503, "an outage, which lengthens the pauses");
+    }
     let (_silent, began) = (watching(&mut calls).await, Instant::now());
 
     let next = calls.recv().await.unwrap();
 
     assert!(next.uri.ends_with("resourceVersion=7"), "{}", next.uri);
-    assert!((45..60).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
+    assert!((45..56).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
 }
 
 #[tokio::test(start_paused = true)]
@@ -34,6 +37,23 @@ async fn a_quiet_watch_that_a_proxy_cuts_is_no_failure() {
 
     assert!(calls.recv().await.unwrap().uri.ends_with("resourceVersion=7"));
     assert_eq!(cut.elapsed(), Duration::ZERO, "it backed off");
+}
+
+#[tokio::test(start_paused = true)]
+async fn connections_that_time_out_are_retried_after_growing_pauses() {
+    let (mut calls, _updates) = following();
+    drop(watching(&mut calls).await);
+
+    let (mut unanswered, mut pauses) = (calls.recv().await.unwrap(), Vec::new());
+    for _ in 0..8 {
+        sleep(Duration::from_secs(5)).await;
+        drop(unanswered);
+        let failed = Instant::now();
+        unanswered = calls.recv().await.unwrap();
+        pauses.push(failed.elapsed());
+    }
+
+    assert!(pauses[0] < Duration::from_secs(1) && pauses[7] >= Duration::from_secs(5), "{pauses:?}");
 }
 
 #[tokio::test(start_paused = true)]
