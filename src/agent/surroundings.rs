@@ -1,6 +1,7 @@
 //! Two facts that no watch supplies: whether kube-proxy is healthy here, and the API server's addresses.
 
 use std::{
+    mem::{replace, take},
     net::{IpAddr, Ipv4Addr},
     time::Duration,
 };
@@ -12,11 +13,17 @@ use tokio::{
     sync::mpsc,
     time::{sleep, timeout},
 };
+use tracing::warn;
 
-use crate::{api::Api, model::address::parse_address};
+use crate::{
+    api::Api,
+    model::{address::parse_address, backoff::Attempts},
+};
 
 const PROXY_HEALTH_PORT: u16 = 10256;
 const PATIENCE: Duration = Duration::from_secs(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const REFRESH: Duration = Duration::from_secs(3_600);
 const API_SERVER_ENDPOINTS: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices?labelSelector=kubernetes.io%2Fservice-name%3Dkubernetes";
 
 #[derive(Debug)]
@@ -38,23 +45,39 @@ pub async fn follow_proxy(facts: mpsc::Sender<Fact>) {
 }
 
 /// In a pod the URL names a cluster IP, so the addresses behind it are looked up too, if we may.
+/// The first fact lets the agent bind, so it waits for the server's answer.
 pub async fn follow_api_server(api: Api, facts: mpsc::Sender<Fact>) {
     let host = api.url().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-    let mut pause = PATIENCE;
+    let mut failures = Attempts::new(FIRST_PAUSE, Duration::from_secs(10));
+    let mut refusals = Attempts::new(FIRST_PAUSE, REFRESH);
+    let (mut was_refused, mut may_warn) = (false, true);
     loop {
         let (named, listed) = tokio::join!(
             timeout(PATIENCE * 3, lookup_host((host.as_str(), 0))),
             api.get::<List<EndpointSlice>>(API_SERVER_ENDPOINTS)
         );
-        let answered = listed.as_ref().err().is_none_or(|error| error.is_unavailable());
-        let endpoints = listed.into_iter().flat_map(|list| list.items).flat_map(|slice| slice.endpoints);
-        let behind =
-            endpoints.flat_map(|endpoint| endpoint.addresses).filter_map(|address| parse_address(&address).ok());
-        let addresses = named.into_iter().flatten().flatten().map(|socket| socket.ip()).chain(behind).collect();
-        if facts.send(Fact::ApiServer(addresses)).await.is_err() {
-            return;
+        let (slices, pause) = match listed {
+            Ok(list) => (Some(list.items), REFRESH),
+            // A server that is starting refuses everyone until it has read the roles.
+            Err(error) if error.is_unavailable() => (replace(&mut was_refused, true).then(Vec::new), refusals.pause()),
+            Err(error) => {
+                if take(&mut may_warn) {
+                    warn!(
+                        "cannot look up the API server's own addresses: {error}; nothing new is bound until that works"
+                    );
+                }
+                (None, failures.pause())
+            }
+        };
+        if let Some(slices) = slices {
+            let behind = slices.into_iter().flat_map(|slice| slice.endpoints).flat_map(|endpoint| endpoint.addresses);
+            let named = named.into_iter().flatten().flatten().map(|socket| socket.ip());
+            let addresses = named.chain(behind.filter_map(|address| parse_address(&address).ok())).collect();
+            if facts.send(Fact::ApiServer(addresses)).await.is_err() {
+                return;
+            }
+            may_warn = false;
         }
-        pause = if answered { Duration::from_secs(3_600) } else { (pause * 2).min(Duration::from_secs(60)) };
         sleep(pause).await;
     }
 }
@@ -68,4 +91,38 @@ async fn proxy_is_healthy() -> bool {
         std::io::Result::Ok(answer.get(8..13) == Some(b" 200 "))
     };
     matches!(timeout(PATIENCE, ask).await, Ok(Ok(true)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SLICES: &str = r#"{"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSliceList", "metadata": {},
+        "items": [{"addressType": "IPv4", "endpoints": [{"addresses": ["198.51.100.9"]}]}]}"#;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_api_servers_addresses_are_unknown_until_it_answers() {
+        let told =
+            told_after(&[(503, "down"), (429, "busy"), (403, "the roles are not read yet"), (200, SLICES)]).await;
+        assert_eq!(told, [["10.96.0.1", "198.51.100.9"]]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_agent_that_is_refused_twice_goes_on_and_keeps_asking() {
+        let told = told_after(&[(403, "forbidden"), (403, "forbidden"), (200, SLICES)]).await;
+        assert_eq!(told, [vec!["10.96.0.1"], vec!["10.96.0.1", "198.51.100.9"]]);
+    }
+
+    async fn told_after(answers: &[(u16, &'static str)]) -> Vec<Vec<String>> {
+        let ((api, mut calls), (sender, mut facts)) = (Api::fake(), mpsc::channel(16));
+        tokio::spawn(follow_api_server(api, sender));
+        for &(code, body) in answers {
+            timeout(Duration::from_secs(10), calls.recv()).await.expect("another request").unwrap().answer(code, body);
+        }
+        let mut told = Vec::new();
+        while let Ok(Some(Fact::ApiServer(addresses))) = timeout(PATIENCE, facts.recv()).await {
+            told.push(addresses.iter().map(IpAddr::to_string).collect());
+        }
+        told
+    }
 }
