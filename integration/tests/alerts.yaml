@@ -78,7 +78,15 @@ tests:
       - {series: 'extip_watch_age_seconds{node="n1",kind="Nodes"}', values: 55+0x5 55+60x10}
       - {series: 'extip_leader{node="n1"}', values: 1+0x5 0+0x10}
       - {series: 'extip_leader{node="n2"}', values: 0+0x16}
+      - {series: 'extip_ready{node="n1"}', values: 0 0 1+0x14}
+      - {series: 'extip_ready{node="n2"}', values: 0+0x16}
     alert_rule_test:
+      - {alertname: ExtipAgentNotReady, eval_time: 4m}
+      - alertname: ExtipAgentNotReady
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n2}
+            exp_annotations: {summary: "n2 has not read the cluster, and takes no address. Its log says why."}
       - {alertname: ExtipWatchStale, eval_time: 6m}
       - alertname: ExtipWatchStale
         eval_time: 13m

@@ -41,6 +41,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} no longer hears from the API server, and serves what it last knew."
+      - alert: ExtipAgentNotReady
+        # An agent that has never reached the API server has no watch whose age could grow.
+        expr: extip_ready == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has not read the cluster, and takes no address. Its log says why."
       - alert: ExtipNoLeader
         expr: sum(extip_leader) == 0
         for: 5m
