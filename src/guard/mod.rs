@@ -61,7 +61,7 @@ impl Guard {
     /// Takes over the table as an earlier agent left it, keeping the entries of the addresses that are still bound.
     pub fn start(bound: impl Fn(IpAddr) -> bool, own: BTreeSet<IpAddr>) -> Option<Guard> {
         let opened = Table::open().and_then(|mut table| Ok((table.listen()?, table)));
-        let (doorbell, mut table) = opened.inspect_err(warn_unguarded).ok()?;
+        let (doorbell, mut table) = opened.inspect_err(|error| warn_unguarded(error, " and restart the agent")).ok()?;
         let mut policy = Policy::default();
         // Whatever cannot be read is set again by the first order for its address.
         table.elements(|element| policy.adopt(element, &bound)).ok();
@@ -124,7 +124,7 @@ impl Guard {
                 self.retry_after = None;
             }
             (Err(error), None) => {
-                warn_unguarded(&error);
+                warn_unguarded(&error, "");
                 self.retry_after = Some(FIRST_RETRY);
             }
             (Err(_), Some(pause)) => self.retry_after = Some((pause * 2).min(LONGEST_RETRY)),
@@ -141,9 +141,9 @@ impl Guard {
     }
 }
 
-fn warn_unguarded(error: &io::Error) {
+fn warn_unguarded(error: &io::Error, and_then: &str) {
     warn!(
         "no port guard: nftables refused our table ({error}); addresses are served, and expose this node's own \
-         ports; load the nf_tables, nft_ct and nft_fib_inet modules, or set --port-guard=off"
+         ports; load the nf_tables, nft_ct and nft_fib_inet modules{and_then}, or set --port-guard=off"
     );
 }
