@@ -29,6 +29,8 @@ fn every_feature_works_with_every_granted_verb_and_no_other() {
         cluster.sh("kubectl get addresspool lan -o jsonpath={.status.used}")
     });
     assert_told(&cluster, &receiver, &shop, first, "Bound");
+    let adds_shop = |body: &Value| body["event"] == "service.added" && body["subject"] == "default/shop";
+    eventually_some("a webhook for the Service", || receiver.find(adds_shop));
     assert_eq!(shop.get()["metadata"]["annotations"]["extip.io/ports"], "page=8080");
     assert_guarded(&lab, first, address);
     assert_commands_work_in_a_pod(&cluster, address, first);
@@ -40,6 +42,11 @@ fn every_feature_works_with_every_granted_verb_and_no_other() {
     assert_told(&cluster, &receiver, &shop, second, "Moved");
     assert_guarded(&lab, second, address);
     assert_scraped(&lab, second);
+    for command in [&["undrain", first.name()][..], &["rebalance"]] {
+        let ended = lab.extip(command);
+        assert_eq!(ended.code, Some(0), "{ended:?}");
+    }
+    assert!(second.holds(address), "one address is as even as can be");
 
     cluster.machines[first.number() - 1].pull_plug();
     first.unregister();
@@ -62,6 +69,7 @@ fn install_with_everything_on(cluster: &Cluster, receiver: &Receiver) {
         "addressLifetime": "1m",
         "annotateServices": true,
         "notifyUrl": [receiver.url()],
+        "notifyOn": "services",
         "notifySecretFile": { "secret": "hook" },
         "notifyCaConfigMap": "kube-root-ca.crt",
         "podMonitor": { "enabled": true },

@@ -30,16 +30,19 @@ fn addresses_stay_while_connections_are_refused() {
 }
 
 #[scenario]
-fn a_deletion_missed_behind_an_expired_version_is_found() {
+fn a_deletion_and_a_change_missed_behind_an_expired_version_are_found() {
     let (lab, recorder) = serving_lab();
     lab.service("gone").external_ips([v4(51)]).apply();
+    lab.service("changed").external_ips([v4(52)]).apply();
     lab.holder(v4(51));
+    lab.holder(v4(52));
 
     lab.node(1).cut_from_api();
     lab.service("gone").delete();
+    lab.service("changed").external_ips([KEPT[0]]).apply();
     lab.control_plane().compact();
     lab.control_plane().start();
-    assert!(lab.node(1).holds(v4(51)), "it cannot know yet");
+    assert!(lab.node(1).holds(v4(51)) && lab.node(1).holds(v4(52)), "it cannot know yet");
     lab.node(1).reconnect_to_api();
 
     assert_recovers(&lab, &recorder);
