@@ -1,6 +1,7 @@
 //! The agent: one task that owns all state, and joins the stages to the API server, the kernel and the wire.
 
 mod background;
+mod heap;
 mod journal;
 mod leadership;
 mod monitoring;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::{sync::mpsc, time::Instant};
 use tracing::info;
 
-use super::{Agent, Background, Journal, Leadership, Monitoring, Pipeline, Reporter, Watches, surroundings};
+use super::{Agent, Background, Journal, Leadership, Monitoring, Pipeline, Reporter, Watches, heap, surroundings};
 use crate::{
     api::Api,
     claims::Screen,
@@ -31,23 +31,11 @@ pub struct Context<'a> {
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<()> {
-    keep_the_heap_small();
+    heap::configure();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let signals = Signals::new()?;
         start(flags, cluster).await?.serve(signals).await
     })
-}
-
-/// Left alone, glibc learns to keep freed pages of lists and reports in its heap, where they stay resident,
-/// and what one thread has freed is of no use to the others.
-#[allow(unsafe_code)]
-fn keep_the_heap_small() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it only sets options, and no other thread runs yet.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 * 1024);
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-    };
 }
 
 async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Agent> {
@@ -59,6 +47,7 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
         Wire::check_permission()?;
     }
     let mut background = Background::start()?;
+    background.keep("the heap", heap::keep_trimmed());
     let access = cluster.access();
     let api = background.run(async move { Api::new(&access).await }).await??;
     info!("extip {} on {node}, with {} of its addresses already in place", env!("CARGO_PKG_VERSION"), found.len());
