@@ -63,8 +63,12 @@ impl Process {
     /// Sends SIGTERM and waits.
     #[track_caller]
     pub fn terminate(&self) -> ExitStatus {
-        self.signal(Signal::SIGTERM);
+        self.ask_to_exit();
         self.wait()
+    }
+
+    pub fn ask_to_exit(&self) {
+        self.signal(Signal::SIGTERM);
     }
 
     pub fn freeze(&self) {

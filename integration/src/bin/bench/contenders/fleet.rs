@@ -12,6 +12,8 @@ use crate::instruments::store::Store;
 use crate::instruments::usage::cpu_time;
 
 const PATIENCE: Duration = Duration::from_secs(120);
+/// As kubelet's, after which a daemon is killed. kube-vip needs longer to give up thousands of addresses.
+const GRACE: Duration = Duration::from_secs(30);
 
 pub struct Fleet<'a> {
     pub lab: &'a Lab,
@@ -65,7 +67,11 @@ impl<'a> Fleet<'a> {
     /// Leaves the nodes as a reboot would. SIGTERM comes first, so that no Lease has to run out afterwards.
     pub fn stop(&self) {
         for node in self.lab.nodes().iter().filter(|node| node.agent().is_running()) {
-            node.agent().stop();
+            node.agent().with_process(Process::ask_to_exit);
+            let asked = Instant::now();
+            while node.agent().is_running() && asked.elapsed() < GRACE {
+                pause(0.02);
+            }
         }
         self.controller.replace(None);
         self.lab.nodes().iter().for_each(Self::wipe);
