@@ -100,6 +100,10 @@ impl Agent {
     /// Does all that is due, and returns when more will be.
     fn advance(&mut self) -> anyhow::Result<Instant> {
         let now = self.read_clock();
+        // The worker will say so too, but the frames that wait would be answered first, as if we still held them.
+        if now >= self.next_renewal + self.renewal_period * 2 {
+            self.pipeline.tell(Event::Expired);
+        }
         self.leadership.advance(&mut self.pipeline, &mut self.watches, &mut self.background);
         let Pipeline { placement, now: moment, .. } = &mut self.pipeline;
         let is_due = placement.timer().is_some_and(|due| due <= *moment);

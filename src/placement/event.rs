@@ -44,6 +44,8 @@ pub enum Event {
     BindFailed(IpAddr, Name),
     /// The kernel no longer has an address that was bound.
     Lost(IpAddr),
+    /// The agent has stalled for a whole lifetime, so the addresses that expire are gone, whatever it has been told.
+    Expired,
     Heard(LinkIndex, Frame),
 }
 

@@ -177,6 +177,17 @@ impl Placement {
         });
     }
 
+    pub(super) fn expired(&mut self) {
+        let expires = |slot: &Slot| slot.hold().is_some_and(|hold| hold.expires && hold.binding == Binding::Bound);
+        let gone: Vec<IpAddr> =
+            self.slots.iter().filter(|(_, slot)| expires(slot)).map(|(address, _)| address).collect();
+        for address in gone {
+            // The kernel may be a moment late, and the address must not be renewed with no holder.
+            self.actions.push_back(Action::Unbind(address));
+            self.lost(address);
+        }
+    }
+
     fn stop_holding(&mut self, slot: &mut Slot, known: Known) {
         if self.held == ADDRESSES_PER_NODE {
             self.sweep.start();

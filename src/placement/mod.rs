@@ -179,6 +179,7 @@ impl Placement {
             Event::Bound(address) => self.bound(address),
             Event::BindFailed(address, error) => self.bind_failed(address, error),
             Event::Lost(address) => self.lost(address),
+            Event::Expired => self.expired(),
             Event::Heard(link, frame) => self.heard(link, frame),
         }
         self.act_on_findings();

@@ -81,6 +81,28 @@ fn an_address_that_a_peer_has_only_announced_is_not_taken_for_that_nodes_own() {
 }
 
 #[test]
+fn a_node_that_wakes_after_its_address_expired_does_not_fight_the_new_holder() {
+    let mut rig = Rig::wanting(Config::for_tests(Mode::OneNode), &[]);
+    peer_reports(&mut rig, None);
+    rig.tell(Event::Found { address: ADDRESS, link: LINK, expires: true });
+    rig.want(ADDRESS);
+    rig.run_for(MOMENT);
+    assert_eq!(rig.placement.binding(ADDRESS), Some((LINK, true)));
+    rig.sent.clear();
+
+    rig.tell(Event::Expired);
+    for claim in [Claim { term: 5, cut_off: true }, Claim { term: 6, cut_off: false }] {
+        let (body, tag) = (Body::Announcement { address: ADDRESS }, Some(Tag::Claim(claim)));
+        rig.tell(Event::Heard(LINK, Frame { from: PEER_MAC, to: Mac::BROADCAST, body, tag }));
+        rig.run_for(Duration::ZERO);
+    }
+    rig.run_for(MOMENT);
+
+    assert_eq!(rig.placement.binding(ADDRESS), None);
+    assert!(!rig.sent.iter().any(|frame| matches!(frame.tag, Some(Tag::Claim(_)))), "{:?}", rig.sent);
+}
+
+#[test]
 fn a_hindered_node_takes_only_an_offer_that_cannot_wait() {
     for (cause, taken) in [(Cause::Preferred, false), (Cause::Rebalanced, false), (Cause::Drained, true)] {
         let mut rig = Rig::wanting(Config::for_tests(Mode::OneNode), &[]);
