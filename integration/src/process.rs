@@ -5,10 +5,12 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use crate::wait::poll;
 use crate::{LAB_DIRECTORY, eventually_some};
 
 /// A running program. Dropping it kills it.
@@ -63,12 +65,14 @@ impl Process {
     /// Sends SIGTERM and waits.
     #[track_caller]
     pub fn terminate(&self) -> ExitStatus {
-        self.ask_to_exit();
+        self.signal(Signal::SIGTERM);
         self.wait()
     }
 
-    pub fn ask_to_exit(&self) {
+    /// Sends SIGTERM, and gives up waiting after `grace`.
+    pub fn terminate_within(&self, grace: Duration) -> Option<ExitStatus> {
         self.signal(Signal::SIGTERM);
+        poll(grace, || self.exit_status())
     }
 
     pub fn freeze(&self) {

@@ -67,11 +67,7 @@ impl<'a> Fleet<'a> {
     /// Leaves the nodes as a reboot would. SIGTERM comes first, so that no Lease has to run out afterwards.
     pub fn stop(&self) {
         for node in self.lab.nodes().iter().filter(|node| node.agent().is_running()) {
-            node.agent().with_process(Process::ask_to_exit);
-            let asked = Instant::now();
-            while node.agent().is_running() && asked.elapsed() < GRACE {
-                pause(0.02);
-            }
+            node.agent().with_process(|daemon| daemon.terminate_within(GRACE));
         }
         self.controller.replace(None);
         self.lab.nodes().iter().for_each(Self::wipe);
