@@ -106,6 +106,7 @@ fn tell_notice(notice: &Notice) {
     match notice {
         Notice::PeerLost { peer, link } => warn!("{peer} has stopped answering on {link}"),
         Notice::PeerBack { peer, link } => info!("{peer} answers on {link} again"),
+        Notice::Port { port, master } => info!("a pool names {port}, which is a port of {master}; serving on {master}"),
         Notice::CutOff { link } => {
             warn!("no one answers on {link}; this node may be cut off, so it waits before it takes over")
         }

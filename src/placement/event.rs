@@ -109,6 +109,11 @@ pub enum Notice {
     CutOff {
         link: Name,
     },
+    /// A pool names a port of a bridge or bond, which serves in its place.
+    Port {
+        port: Name,
+        master: Name,
+    },
     /// This node serves despite a hindrance, because no other can.
     LastResort(State),
 }

@@ -1,6 +1,6 @@
 //! Takes in what becomes of this node's links, and of the peers on them.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     Action, Notice, Placement,
@@ -40,7 +40,7 @@ impl Placement {
         }
         // A foreign copy of an address may have come or gone on any link.
         let own_addresses =
-            |network: &Network| network.links.iter().flat_map(|link| link.addresses.clone()).collect::<Vec<_>>();
+            |network: &Network| network.links.iter().flat_map(|link| link.addresses.clone()).collect::<BTreeSet<_>>();
         if own_addresses(&before) != own_addresses(&self.network) || self.profile.links.is_empty() {
             self.sweep.start();
         }
@@ -77,11 +77,14 @@ impl Placement {
 
     /// Pods' links come and go all day, and are no one else's concern. Returns whether anything changed.
     pub(super) fn publish_links(&mut self) -> bool {
-        let could_serve = |link: &&Link| {
-            let routed = !link.addresses.is_empty() || link.default_v4 || link.default_v6;
-            link.named || self.pool_links.contains(&link.name) || (routed && !link.loopback)
-        };
-        let links: Vec<Link> = self.network.links.iter().filter(could_serve).cloned().collect();
+        let links = self.network.candidates(|name| self.pool_links.contains(name));
+        let is_news =
+            |link: &Link, port| !self.profile.links.iter().any(|old| old.index == link.index && old.is_called(port));
+        for link in &links {
+            for port in link.ports.iter().filter(|port| is_news(link, port)) {
+                self.actions.push_back(Action::Notice(Notice::Port { port: port.clone(), master: link.name.clone() }));
+            }
+        }
         let changed = self.profile.links != links;
         if changed {
             self.profile.links = links;

@@ -38,7 +38,7 @@ impl Rig {
     pub fn wanting(config: Config, addresses: &[IpAddr]) -> Rig {
         let (now, bound, sent) = Default::default();
         let mut rig = Rig { placement: Placement::new(config), now, bound, sent };
-        rig.tell(Event::Network(Network { links: vec![link(OWN_MAC, 3)] }));
+        rig.tell(Event::Network(Network { links: vec![link(OWN_MAC, 3)], ..Network::default() }));
         addresses.iter().for_each(|address| rig.want(*address));
         rig.tell(Event::Synced);
         rig

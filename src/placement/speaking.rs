@@ -62,7 +62,8 @@ impl Placement {
     }
 
     pub(super) fn survey(&mut self, address: IpAddr, interfaces: &[Name]) {
-        let link = choose_link(&self.network.links, address, interfaces).map(|link| link.index);
+        let links = self.network.candidates(|name| interfaces.contains(name));
+        let link = choose_link(&links, address, interfaces).map(|link| link.index);
         match (self.network.owner_of(address), link.filter(|link| self.wire_on(*link).is_some())) {
             (None, Some(link)) => {
                 let probe = Probe::new(link, ProbeKind::Fresh, self.now);

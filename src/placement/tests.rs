@@ -59,7 +59,10 @@ fn an_offer_does_not_wait_with_new_addresses() {
 #[test]
 fn a_new_address_that_cannot_be_announced_is_reported_at_once() {
     let mut rig = Rig::wanting(Config::for_tests(Mode::OneNode), &[]);
-    rig.tell(Event::Network(Network { links: vec![Link { mac: None, ..rig::link(OWN_MAC, 3) }] }));
+    rig.tell(Event::Network(Network {
+        links: vec![Link { mac: None, ..rig::link(OWN_MAC, 3) }],
+        ..Network::default()
+    }));
     rig.placement.report();
 
     rig.want(ADDRESS);

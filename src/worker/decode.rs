@@ -3,26 +3,26 @@
 use std::net::IpAddr;
 
 use netlink_packet_route::{
-    address::{AddressHeader, AddressHeaderFlags},
+    address::{AddressFlags, AddressHeader, AddressHeaderFlags},
     link::{LinkFlags, LinkHeader, LinkLayerType},
 };
 
-use super::facts::{Address, DefaultRoute, Event, Interface, Slot};
+use super::{
+    facts::{Address, Event, Interface, Slot},
+    mark::Mark,
+    routes,
+};
 use crate::{
     model::mac::Mac,
     netlink::{Message, attribute, attributes, text},
 };
 
-/// Our number in `IFA_PROTO`.
-pub const MARK: u8 = 231;
+pub const IFA_RT_PRIORITY: u16 = 9;
 pub const IFA_PROTO: u16 = 11;
 pub const IFLA_INET_CONF: u16 = 1;
 pub const PROMOTE_SECONDARIES: u16 = 20;
-pub const ROUTE_HEADER: usize = 12;
 const ADDRESS_HEADER: usize = 8;
 const LINK_HEADER: usize = 16;
-const NEXT_HOP_HEADER: usize = 8;
-const RTA_VIA: u16 = 18;
 
 pub fn event(message: Message) -> Option<Event> {
     match message.kind {
@@ -31,7 +31,7 @@ pub fn event(message: Message) -> Option<Event> {
         libc::RTM_NEWLINK => interface(message.payload).map(Event::Link),
         libc::RTM_DELLINK => interface(message.payload).map(|link| Event::LinkGone(link.index)),
         libc::RTM_NEWROUTE | libc::RTM_DELROUTE => {
-            is_default_route(message.payload).then_some(Event::DefaultRoutesChanged)
+            routes::is_of_interest(message.payload).then_some(Event::RoutesChanged)
         }
         _ => None,
     }
@@ -39,19 +39,25 @@ pub fn event(message: Message) -> Option<Event> {
 
 pub fn address(payload: &[u8]) -> Option<Address> {
     let header = AddressHeader::parse(payload).ok()?;
-    let (mut local, mut peer, mut marked, mut lifetime) = (None, None, false, None);
+    let (mut local, mut peer, mut protocol, mut metric, mut lifetime) = (None, None, None, None, None);
+    let mut flags = AddressFlags::empty();
     for (kind, value) in attributes(payload.get(ADDRESS_HEADER..)?) {
         match kind {
             libc::IFA_LOCAL => local = ip(value),
             libc::IFA_ADDRESS => peer = ip(value),
             libc::IFA_CACHEINFO => lifetime = value.get(4..).and_then(number).filter(|valid| *valid != u32::MAX),
-            IFA_PROTO => marked = value == [MARK],
+            libc::IFA_FLAGS => flags = AddressFlags::from_bits_retain(number(value)?),
+            IFA_RT_PRIORITY => metric = number(value),
+            IFA_PROTO => protocol = value.first().copied(),
             _ => {}
         }
     }
+    let address: IpAddr = local.or(peer)?;
+    let has_our_flags = flags.contains(AddressFlags::Deprecated)
+        && (address.is_ipv4() || flags.contains(AddressFlags::Nodad | AddressFlags::Noprefixroute));
     Some(Address {
-        slot: Slot { address: local.or(peer)?, prefix: header.prefix_len, link: header.index },
-        marked,
+        slot: Slot { address, prefix: header.prefix_len, link: header.index },
+        mark: Mark::read(protocol, metric, has_our_flags),
         lifetime,
         secondary: header.flags.contains(AddressHeaderFlags::Secondary),
         tentative: header.flags.contains(AddressHeaderFlags::Tentative),
@@ -66,12 +72,19 @@ pub fn interface(payload: &[u8]) -> Option<Interface> {
     if u8::from(header.interface_family) != 0 || attribute(body, libc::IFLA_MTU).is_none() {
         return None;
     }
-    let speaks_arp = header.link_layer_type == LinkLayerType::Ether && !header.flags.contains(LinkFlags::Noarp);
+    let (is_ethernet, no_arp) =
+        (header.link_layer_type == LinkLayerType::Ether, header.flags.contains(LinkFlags::Noarp));
+    // A VRF is a master too, but its links go on receiving their own frames.
+    let master_kind = attribute(body, libc::IFLA_LINKINFO).and_then(|info| attribute(info, libc::IFLA_INFO_SLAVE_KIND));
+    let master = attribute(body, libc::IFLA_MASTER).and_then(number).filter(|_| master_kind.map(text) != Some(b"vrf"));
     let mac = attribute(body, libc::IFLA_ADDRESS).and_then(|bytes| bytes.try_into().ok()).map(Mac);
     Some(Interface {
         index: header.index,
         name: String::from_utf8_lossy(text(attribute(body, libc::IFLA_IFNAME)?)).into(),
-        mac: mac.filter(|_| speaks_arp),
+        mac: mac.filter(|_| is_ethernet && !no_arp),
+        dummy: is_ethernet && no_arp,
+        up: header.flags.contains(LinkFlags::Up),
+        master,
         loopback: header.flags.contains(LinkFlags::Loopback),
         carrier: header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp | LinkFlags::Running),
     })
@@ -83,34 +96,10 @@ pub fn promotes_secondaries(link: &[u8]) -> Option<bool> {
     Some(number(options.get(usize::from(PROMOTE_SECONDARIES - 1) * 4..)?)? != 0)
 }
 
-pub fn default_routes(payload: &[u8]) -> Vec<DefaultRoute> {
-    let Some(body) = payload.get(ROUTE_HEADER..).filter(|_| is_default_route(payload)) else { return Vec::new() };
-    let route = |link, hop: &[u8]| DefaultRoute {
-        ipv4: payload.first() == Some(&(libc::AF_INET as u8)),
-        metric: attribute(body, libc::RTA_PRIORITY).and_then(number).unwrap_or(0),
-        link,
-        gateway: attribute(hop, libc::RTA_GATEWAY).or_else(|| attribute(hop, RTA_VIA)?.get(2..)).and_then(ip),
-    };
-    let mut routes = Vec::from_iter(attribute(body, libc::RTA_OIF).and_then(number).map(|link| route(link, body)));
-    let mut hops = attribute(body, libc::RTA_MULTIPATH).unwrap_or_default();
-    while let Some(length) = hops.first_chunk().map(|length| usize::from(u16::from_ne_bytes(*length)))
-        && let Some(hop) = hops.get(NEXT_HOP_HEADER..length)
-        && let Some(link) = hops.get(4..).and_then(number)
-    {
-        routes.push(route(link, hop));
-        hops = hops.get(length.next_multiple_of(4)..).unwrap_or_default();
-    }
-    routes
-}
-
-fn is_default_route(payload: &[u8]) -> bool {
-    matches!(payload, [_, 0, 0, _, libc::RT_TABLE_MAIN, _, _, libc::RTN_UNICAST, ..])
-}
-
-fn number(bytes: &[u8]) -> Option<u32> {
+pub fn number(bytes: &[u8]) -> Option<u32> {
     bytes.first_chunk().map(|bytes| u32::from_ne_bytes(*bytes))
 }
 
-fn ip(bytes: &[u8]) -> Option<IpAddr> {
+pub fn ip(bytes: &[u8]) -> Option<IpAddr> {
     <[u8; 4]>::try_from(bytes).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use ipnetwork::IpNetwork;
 
+use super::mark::Mark;
 use crate::model::{Name, compact::Key, mac::Mac, network::LinkIndex};
 
 /// One entry in the kernel's list. An address can be there several times, on other links or with other masks.
@@ -17,7 +18,7 @@ pub struct Slot {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Address {
     pub slot: Slot,
-    pub marked: bool,
+    pub mark: Mark,
     /// Whole seconds left, rounded up; none if it is permanent.
     pub lifetime: Option<u32>,
     /// For IPv4: another address leads its subnet.
@@ -33,13 +34,18 @@ pub struct Interface {
     pub name: Name,
     pub mac: Option<Mac>,
     pub loopback: bool,
+    /// An Ethernet link that speaks no ARP, such as a dummy.
+    pub dummy: bool,
+    pub up: bool,
     pub carrier: bool,
+    /// The bridge or bond that it is a port of.
+    pub master: Option<LinkIndex>,
 }
 
-/// One next hop of a default route in the main table.
+/// One next hop of a default route in the main table, or a subnet that any table puts directly on a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DefaultRoute {
-    pub ipv4: bool,
+pub struct Route {
+    pub destination: IpNetwork,
     pub metric: u32,
     pub link: LinkIndex,
     pub gateway: Option<IpAddr>,
@@ -51,7 +57,7 @@ pub enum Event {
     LinkGone(LinkIndex),
     Address(Address),
     AddressGone(Slot),
-    DefaultRoutesChanged,
+    RoutesChanged,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,6 +93,12 @@ impl Slot {
     /// True for an IPv4 address that others of its subnet can depend on.
     pub fn can_lead_subnet(self) -> bool {
         self.address.is_ipv4() && self.prefix < 32
+    }
+}
+
+impl Route {
+    pub fn is_default(&self) -> bool {
+        self.destination.prefix() == 0
     }
 }
 

@@ -1,4 +1,4 @@
-//! What belongs to the node: its links, its own addresses and its default routes. Pure.
+//! What belongs to the node: its links, its own addresses and its routes. Pure.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,14 +7,16 @@ use std::{
 
 use ipnetwork::IpNetwork;
 
-use super::facts::{Address, DefaultRoute, Interface, Shape, Slot};
+use super::facts::{Address, Interface, Route, Shape, Slot};
 use crate::model::{
     Name,
-    network::{Link, LinkIndex, Network},
+    network::{Link, LinkIndex, Network, host_bits},
 };
 
-/// kube-proxy keeps a copy of every Service address here. It is no one's claim.
+/// kube-proxy's dummy link. It is normally down, but some installers bring it up.
 const IPVS_LINK: &str = "kube-ipvs0";
+/// Each of a link's routes goes into the node's report.
+const ROUTES_PER_LINK: usize = 64;
 
 #[derive(Default)]
 pub struct Host {
@@ -23,7 +25,7 @@ pub struct Host {
     addresses: BTreeMap<Slot, Address>,
     /// IPv4 subnets in which the node has, or once had, an address: DHCP may bring it back.
     subnets: BTreeSet<(LinkIndex, IpNetwork)>,
-    routes: Vec<DefaultRoute>,
+    routes: Vec<Route>,
     changed: bool,
 }
 
@@ -42,9 +44,6 @@ impl Host {
 
     /// Returns what was known of the link before.
     pub fn set_link(&mut self, link: Interface) -> Option<Interface> {
-        if &*link.name == IPVS_LINK {
-            return self.remove_link(link.index);
-        }
         self.changed |= self.link(link.index) != Some(&link);
         self.links.insert(link.index, link)
     }
@@ -59,6 +58,21 @@ impl Host {
 
     pub fn link_indices(&self) -> BTreeSet<LinkIndex> {
         self.links.keys().copied().collect()
+    }
+
+    /// A service proxy such as IPVS or kube-router copies every Service address to a dummy link, so that the kernel
+    /// accepts its packets. Such a copy claims nothing: its link is down, or its scope keeps it out of routing, or it
+    /// is IPv6, which no other link answers for.
+    pub fn is_proxy_copy(&self, address: Address) -> bool {
+        self.link(address.slot.link).is_some_and(|link| {
+            let is_passive = !link.up || !address.global || address.slot.address.is_ipv6();
+            let is_single = host_bits(address.slot.cidr()) == 0;
+            &*link.name == IPVS_LINK || (link.dummy && is_single && is_passive && !self.named.contains(&link.name))
+        })
+    }
+
+    pub fn has_address(&self, slot: Slot) -> bool {
+        self.addresses.contains_key(&slot)
     }
 
     /// Returns whether this is news.
@@ -85,13 +99,19 @@ impl Host {
         self.changed |= self.addresses.len() != before;
     }
 
-    pub fn set_routes(&mut self, routes: Vec<DefaultRoute>) {
+    pub fn set_routes(&mut self, routes: Vec<Route>) {
         self.changed |= self.routes != routes;
         self.routes = routes;
     }
 
     pub fn is_routed_over(&self, link: LinkIndex) -> bool {
         self.routes.iter().any(|route| route.link == link)
+    }
+
+    /// The links that have an IPv4 subnet by a route, and no IPv4 address of the node's.
+    pub fn routed_without_address(&self) -> BTreeSet<LinkIndex> {
+        let links = self.routes.iter().filter(|route| route.destination.is_ipv4()).map(|route| route.link);
+        links.filter(|link| self.ipv4_on(*link).next().is_none()).collect()
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
@@ -137,12 +157,30 @@ impl Host {
                 _ => link.addresses.push(own.slot.cidr()),
             }
         }
-        Network { links: links.into_values().collect() }
+        for route in self.routes.iter().filter(|route| !route.is_default()) {
+            // A tunnel's routes lead elsewhere; only a shared link has neighbours that could ask for an address.
+            let Some(link) = links.get_mut(&route.link).filter(|link| link.mac.is_some()) else { continue };
+            let repeats = |known: &IpNetwork| {
+                known.prefix() == route.destination.prefix() && known.contains(route.destination.ip())
+            };
+            if link.routes.len() < ROUTES_PER_LINK && !link.addresses.iter().chain(&link.routes).any(repeats) {
+                link.routes.push(route.destination);
+            }
+        }
+        let mut network = Network { links: links.into_values().collect(), named_links_missing: false };
+        let named = network.links.iter().filter(|link| self.named.contains(&link.name));
+        let named: BTreeSet<LinkIndex> = named.map(|link| network.master_of(link).index).collect();
+        network.links.iter_mut().for_each(|link| link.named = named.contains(&link.index));
+        network.named_links_missing = named.is_empty() && !self.named.is_empty();
+        network
     }
 
     fn describe(&self, link: &Interface) -> Link {
-        let best = |ipv4| self.routes.iter().filter(|route| route.ipv4 == ipv4).min_by_key(|route| route.metric);
-        let routes = self.routes.iter().filter(|route| route.link == link.index);
+        let defaults = self.routes.iter().filter(|route| route.is_default());
+        let best = |ipv4| {
+            defaults.clone().filter(|route| route.destination.is_ipv4() == ipv4).min_by_key(|route| route.metric)
+        };
+        let routes = defaults.clone().filter(|route| route.link == link.index);
         Link {
             index: link.index,
             name: link.name.clone(),
@@ -152,7 +190,7 @@ impl Host {
             gateways: routes.filter_map(|route| route.gateway).collect::<BTreeSet<_>>().into_iter().collect(),
             default_v4: best(true).is_some_and(|route| route.link == link.index),
             default_v6: best(false).is_some_and(|route| route.link == link.index),
-            named: self.named.contains(&link.name),
+            master: link.master,
             ..Link::default()
         }
     }

@@ -15,8 +15,10 @@ use rtnetlink::{
 use socket2::SockFilter;
 
 use super::{
-    decode::{self, IFA_PROTO, IFLA_INET_CONF, MARK, PROMOTE_SECONDARIES, ROUTE_HEADER},
-    facts::{Address, Change, DefaultRoute, Interface, Outcome, Shape, Slot},
+    decode::{self, IFA_RT_PRIORITY, IFLA_INET_CONF, PROMOTE_SECONDARIES},
+    facts::{Address, Change, Interface, Outcome, Route, Shape, Slot},
+    mark::{METRIC, PROTOCOL},
+    routes::{NEXT_HOP_HEADER, NextHopObjects, ROUTE_HEADER, RTM_GETNEXTHOP, RouteMessage},
 };
 use crate::{
     model::network::LinkIndex,
@@ -29,7 +31,7 @@ pub struct Kernel {
     socket: Socket,
 }
 
-/// A socket that hears of links, addresses and default routes.
+/// A socket that hears of links, addresses and the routes that may concern us.
 pub fn listen() -> io::Result<Socket> {
     let groups = [
         libc::RTNLGRP_LINK,
@@ -39,19 +41,26 @@ pub fn listen() -> io::Result<Socket> {
         libc::RTNLGRP_IPV6_ROUTE,
     ];
     let listener = Socket::subscribe(NETLINK_ROUTE, &groups)?;
-    // A CNI or a routing daemon changes routes all day; only a default route may wake us.
+    // A CNI or a routing daemon changes routes all day. Those to single hosts, and IPv4 ones by a next hop,
+    // must not wake us.
     let load = |size: u32, offset| SockFilter::new((libc::BPF_LD | libc::BPF_ABS | size) as u16, 0, 0, offset);
-    let skip_if = |value: u16, equal, other| {
-        SockFilter::new((libc::BPF_JMP | libc::BPF_JEQ) as u16, equal, other, value.to_be().into())
-    };
+    let skip = |test: u32, value: u32, yes, no| SockFilter::new((libc::BPF_JMP | test) as u16, yes, no, value);
     let keep = |bytes| SockFilter::new(libc::BPF_RET as u16, 0, 0, bytes);
-    let (message_type, destination_length) = (4, 17);
+    let (message_type, family, destination_length, scope) = (4, 16, 17, 22);
+    let (equals, exceeds) = (libc::BPF_JEQ, libc::BPF_JGT);
     listener.attach_filter(&[
         load(libc::BPF_H, message_type),
-        skip_if(libc::RTM_NEWROUTE, 1, 0),
-        skip_if(libc::RTM_DELROUTE, 0, 2),
+        skip(equals, libc::RTM_NEWROUTE.to_be().into(), 1, 0),
+        skip(equals, libc::RTM_DELROUTE.to_be().into(), 0, 9),
         load(libc::BPF_B, destination_length),
-        skip_if(0, 0, 1),
+        skip(equals, 0, 7, 0),
+        skip(equals, 128, 7, 0),
+        load(libc::BPF_B, family),
+        skip(equals, libc::AF_INET6 as u32, 4, 0),
+        load(libc::BPF_B, destination_length),
+        skip(exceeds, 31, 3, 0),
+        load(libc::BPF_B, scope),
+        skip(equals, libc::RT_SCOPE_LINK.into(), 0, 1),
         keep(u32::MAX),
         keep(0),
     ])?;
@@ -63,13 +72,9 @@ impl Kernel {
         Ok(Kernel { socket: Socket::open(NETLINK_ROUTE)? })
     }
 
-    /// Asks for no address on no link, with an empty mark. A kernel that knows the attribute objects to
+    /// Asks for no address on no link, with an empty attribute. A kernel that knows the attribute objects to
     /// its length; an older one overlooks it, and objects to the rest.
-    pub fn keeps_mark(&mut self) -> io::Result<bool> {
-        self.knows_attribute(IFA_PROTO)
-    }
-
-    pub(super) fn knows_attribute(&mut self, kind: u16) -> io::Result<bool> {
+    pub fn knows_attribute(&mut self, kind: u16) -> io::Result<bool> {
         let mut nothing = AddressMessage::default();
         nothing.header.family = AddressFamily::Inet;
         let mut request = Request::new(libc::RTM_NEWADDR, NLM_F_ACK | NLM_F_EXCL, &nothing);
@@ -94,19 +99,40 @@ impl Kernel {
         self.socket.query(request, |reply| decode::address(reply.payload).into_iter().for_each(&mut each))
     }
 
-    pub fn default_routes(&mut self) -> io::Result<Vec<DefaultRoute>> {
-        let mut routes = Vec::new();
-        for address_family in [AddressFamily::Inet, AddressFamily::Inet6] {
-            let (table, kind) = (libc::RT_TABLE_MAIN, RouteType::Unicast);
-            let filter = RouteHeader { address_family, table, kind, ..RouteHeader::default() };
-            let request = Request::new(libc::RTM_GETROUTE, NLM_F_DUMP, &filter);
-            match self.socket.query(request, |reply| routes.extend(decode::default_routes(reply.payload))) {
-                // The table does not exist before its first route.
+    /// The routes that decide which link an address belongs on.
+    pub fn routes(&mut self) -> io::Result<Vec<Route>> {
+        let mut objects = None;
+        loop {
+            let (mut routes, mut needs_objects) = (Vec::new(), false);
+            self.each_route(|route, _| {
+                needs_objects |= route.needs_objects();
+                routes.extend(route.for_choosing_a_link(objects.as_ref().unwrap_or(&NextHopObjects::default())));
+            })?;
+            if !needs_objects || objects.is_some() {
+                return Ok(routes);
+            }
+            let (found, mut request) = (objects.insert(NextHopObjects::default()), Request::default());
+            request.message(RTM_GETNEXTHOP, NLM_F_DUMP, &[0; NEXT_HOP_HEADER]);
+            self.socket.query(request, |reply| found.add(reply.payload))?;
+        }
+    }
+
+    /// Streams the unicast routes of every table, each with its bytes.
+    fn each_route(&mut self, mut each: impl FnMut(RouteMessage, &[u8])) -> io::Result<()> {
+        for (address_family, ipv4) in [(AddressFamily::Inet, true), (AddressFamily::Inet6, false)] {
+            let filter = RouteHeader { address_family, table: 0, kind: RouteType::Unicast, ..RouteHeader::default() };
+            let dump = self.socket.query(Request::new(libc::RTM_GETROUTE, NLM_F_DUMP, &filter), |reply| {
+                // A kernel without IPv6 answers for every family that it has.
+                if let Some(route) = RouteMessage::parse(reply.payload).filter(|it| it.destination.is_ipv4() == ipv4) {
+                    each(route, reply.payload);
+                }
+            });
+            match dump {
                 Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EOPNOTSUPP)) => {}
                 other => other?,
             }
         }
-        Ok(routes)
+        Ok(())
     }
 
     pub fn apply(&mut self, change: Change) -> Outcome {
@@ -154,9 +180,11 @@ impl Kernel {
         message.attributes.extend([
             AddressAttribute::Flags(flags),
             AddressAttribute::CacheInfo(lifetimes),
-            AddressAttribute::Protocol(MARK.into()),
+            AddressAttribute::Protocol(PROTOCOL.into()),
         ]);
-        self.socket.execute(Request::new(libc::RTM_NEWADDR, NLM_F_ACK | mode, &message))
+        let mut request = Request::new(libc::RTM_NEWADDR, NLM_F_ACK | mode, &message);
+        request.put(IFA_RT_PRIORITY, &METRIC.to_ne_bytes());
+        self.socket.execute(request)
     }
 
     /// Looks first, because setting it wakes every listener; and every time, because nothing tells of a reset.
@@ -178,26 +206,19 @@ impl Kernel {
     }
 
     /// The IPv4 routes that someone has laid over a link; those that others may depend on come first.
-    fn routes_over(&mut self, link: LinkIndex) -> io::Result<Vec<Vec<u8>>> {
-        let filter = RouteHeader {
-            address_family: AddressFamily::Inet,
-            table: 0,
-            kind: RouteType::Unicast,
-            ..Default::default()
-        };
-        let mut request = Request::new(libc::RTM_GETROUTE, NLM_F_DUMP, &filter);
-        request.put(libc::RTA_OIF, &link.to_ne_bytes());
+    pub fn routes_over(&mut self, link: LinkIndex) -> io::Result<Vec<Vec<u8>>> {
         let mut routes = Vec::new();
-        self.socket.query(request, |reply| {
-            if reply.payload.len() > ROUTE_HEADER && reply.payload[5] != libc::RTPROT_KERNEL {
-                routes.push(reply.payload.to_vec());
+        self.each_route(|route, bytes| {
+            let is_laid = route.destination.is_ipv4() && route.protocol != libc::RTPROT_KERNEL;
+            if is_laid && route.next_hops().iter().any(|hop| hop.link == link) {
+                routes.push(bytes.to_vec());
             }
         })?;
         routes.sort_by_key(|route| std::cmp::Reverse(route[6]));
         Ok(routes)
     }
 
-    fn restore_route(&mut self, route: &[u8]) {
+    pub fn restore_route(&mut self, route: &[u8]) {
         // The other flags report a state, and the kernel refuses them in a request.
         let mut route = route.to_vec();
         route[8..ROUTE_HEADER].iter_mut().zip(RTNH_F_ONLINK.to_ne_bytes()).for_each(|(flag, keep)| *flag &= keep);

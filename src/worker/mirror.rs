@@ -1,6 +1,7 @@
 //! Keeps the ledger informed by the kernel, and carries out its changes.
 
 use std::{
+    collections::BTreeMap,
     io,
     time::{Duration, Instant},
 };
@@ -13,7 +14,10 @@ use super::{
     kernel::{self, Kernel},
     ledger::{Ledger, Report, Stale},
 };
-use crate::netlink::{Doorbell, Heard, Socket};
+use crate::{
+    model::network::LinkIndex,
+    netlink::{Doorbell, Heard, Socket},
+};
 
 /// The wait before a dump that the kernel interrupted is tried again.
 pub const DUMP_PAUSE: Duration = Duration::from_millis(10);
@@ -26,15 +30,20 @@ pub struct Mirror {
     /// Notifications were lost, so no mark can be trusted before the next dump.
     blind: bool,
     dry_run: bool,
+    /// The IPv4 routes of each link that has no address of the node's, as the kernel last listed them.
+    fragile_routes: BTreeMap<LinkIndex, Vec<Vec<u8>>>,
 }
 
 impl Mirror {
     pub fn open(settings: &Settings) -> anyhow::Result<Mirror> {
         // Listening starts first, so that nothing falls between the dump and the notifications.
         let listener = kernel::listen().context("cannot listen to the kernel over netlink")?;
-        let kernel = Kernel::open().context("cannot open a netlink socket")?;
-        let ledger = Ledger::new(settings, Instant::now(), fastrand::u64(..));
-        let mut mirror = Mirror { ledger, kernel, listener, blind: true, dry_run: settings.dry_run };
+        let mut kernel = Kernel::open().context("cannot open a netlink socket")?;
+        // Asking takes NET_ADMIN. Without that nothing can be changed, so the lenient answer does no harm.
+        let keeps_protocol = kernel.knows_attribute(decode::IFA_PROTO).unwrap_or(false);
+        let ledger = Ledger::new(settings, keeps_protocol, Instant::now(), fastrand::u64(..));
+        let (dry_run, fragile_routes) = (settings.dry_run, BTreeMap::new());
+        let mut mirror = Mirror { ledger, kernel, listener, blind: true, dry_run, fragile_routes };
         mirror.insist()?;
         Ok(mirror)
     }
@@ -120,8 +129,22 @@ impl Mirror {
             self.ledger.stale.links = false;
         }
         if self.ledger.stale.routes {
-            self.ledger.host.set_routes(self.kernel.default_routes()?);
+            self.read_routes()?;
             self.ledger.stale.routes = false;
+        }
+        Ok(())
+    }
+
+    /// Routes that went only because an address of ours did are put back first.
+    fn read_routes(&mut self) -> io::Result<()> {
+        for link in std::mem::take(&mut self.ledger.emptied_links) {
+            self.fragile_routes.remove(&link).iter().flatten().for_each(|route| self.kernel.restore_route(route));
+        }
+        self.ledger.host.set_routes(self.kernel.routes()?);
+        if !self.dry_run {
+            let links = self.ledger.host.routed_without_address().into_iter();
+            self.fragile_routes =
+                links.map(|link| Ok((link, self.kernel.routes_over(link)?))).collect::<io::Result<_>>()?;
         }
         Ok(())
     }

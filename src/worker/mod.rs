@@ -9,8 +9,10 @@ mod fights;
 mod host;
 mod kernel;
 mod ledger;
+mod mark;
 mod mirror;
 mod outbox;
+mod routes;
 #[cfg(test)]
 pub mod tests;
 mod thread;
@@ -174,11 +176,11 @@ pub async fn inspect(interfaces: &[Name]) -> anyhow::Result<(Network, Vec<Found>
 
 /// Fails, with the fix, if we may not change addresses or the kernel would drop our mark. Changes nothing.
 pub fn check_kernel() -> anyhow::Result<()> {
-    match Kernel::open().and_then(|mut kernel| kernel.keeps_mark()) {
+    match Kernel::open().and_then(|mut kernel| kernel.knows_attribute(decode::IFA_RT_PRIORITY)) {
         Ok(true) => Ok(()),
         Ok(false) => bail!(
-            "this kernel drops IFA_PROTO, the mark by which extip tells its own addresses from the node's; \
-             run it on Linux 5.18 or later"
+            "this kernel drops an address's metric, the mark by which extip tells its own addresses from the node's; \
+             run it on Linux 4.18 or later"
         ),
         Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => bail!(
             "no permission to change this node's addresses; run as root, or add NET_ADMIN to the container's \

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use tokio::sync::{mpsc, oneshot};
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::{
     Found, Notice, OpenPorts, Order, Settings, check_kernel,
@@ -24,6 +24,8 @@ const SLICE: Duration = Duration::from_millis(1);
 const RENEWAL_PAUSE: Duration = Duration::from_millis(3);
 const LOAD_INTERVAL: Duration = Duration::from_secs(1);
 const NAMES_SHOWN: usize = 24;
+/// The master of all of Open vSwitch's ports. It is always down, and does not say which bridge they are in.
+const OPEN_VSWITCH: &str = "ovs-system";
 
 type Outlet = mpsc::Sender<anyhow::Result<Notice>>;
 
@@ -33,6 +35,8 @@ struct Thread {
     guard: Option<Guard>,
     inbox: mpsc::Receiver<Order>,
     outlet: Outlet,
+    /// The names given by `--iface`.
+    interfaces: Vec<Name>,
     network: Network,
     resync: Option<Duration>,
     next_resync: Option<Instant>,
@@ -71,6 +75,7 @@ impl Thread {
         let mirror = Mirror::open(settings)?;
         let network = mirror.ledger.host.network();
         check_interfaces(&settings.interfaces, &network)?;
+        log_ports(&settings.interfaces, &Network::default(), &network);
         let now = Instant::now();
         Ok(Thread {
             news: mirror.doorbell()?,
@@ -78,6 +83,7 @@ impl Thread {
             mirror,
             inbox,
             outlet,
+            interfaces: settings.interfaces.clone(),
             network,
             resync: settings.resync,
             next_resync: settings.resync.and_then(|interval| now.checked_add(interval)),
@@ -166,6 +172,7 @@ impl Thread {
             }
             let network = self.mirror.ledger.host.network();
             if network != self.network {
+                log_ports(&self.interfaces, &self.network, &network);
                 self.network = network.clone();
                 self.tell(Notice::Network(network)).await;
             }
@@ -253,16 +260,34 @@ fn start_guard(settings: &Settings, ledger: &Ledger) -> Option<Guard> {
     None
 }
 
-fn check_interfaces(named: &[Name], network: &Network) -> anyhow::Result<()> {
-    let Some(missing) = named.iter().find(|name| network.links.iter().all(|link| link.name != **name)) else {
-        return Ok(());
+/// Says once that an interface of `--iface` is a port, and what serves in its place.
+fn log_ports(named: &[Name], before: &Network, after: &Network) {
+    let master = |network: &Network, name: &Name| {
+        let port = network.links.iter().find(|link| link.name == *name && link.master.is_some())?;
+        Some(network.master_of(port).name.clone())
     };
+    for name in named {
+        match master(after, name).filter(|now| master(before, name).as_ref() != Some(now)) {
+            Some(master) if master == OPEN_VSWITCH => warn!(
+                "--iface names {name}, which is a port of Open vSwitch and cannot serve; name its bridge, such as br-ex"
+            ),
+            Some(master) => info!("--iface names {name}, which is a port of {master}; serving on {master}"),
+            None => {}
+        }
+    }
+}
+
+fn check_interfaces(named: &[Name], network: &Network) -> anyhow::Result<()> {
+    if !network.named_links_missing {
+        return Ok(());
+    }
+    let missing = named.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(" or ");
     let mut found: Vec<_> = network.links.iter().take(NAMES_SHOWN).map(|link| link.name.to_string()).collect();
     if network.links.len() > NAMES_SHOWN {
         found.push(format!("and {} more", network.links.len() - NAMES_SHOWN));
     }
     bail!(
-        "no interface {missing:?} on this node (found: {}); set --iface, or leave it out to follow the default route",
+        "no interface {missing} on this node (found: {}); set --iface, or leave it out to follow the default route",
         printable(&found.join(", "))
     )
 }

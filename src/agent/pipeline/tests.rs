@@ -131,7 +131,10 @@ impl Bench {
 fn start(kernel: &BTreeSet<IpAddr>) -> Pipeline {
     let config = Config::for_tests(Mode::EveryNode);
     let mut pipeline = Pipeline::new("n1".into(), Placement::new(config), Screen::new(Vec::new(), 32));
-    pipeline.network_changed(Network { links: vec![Link { index: 1, named: true, carrier: true, ..Link::default() }] });
+    pipeline.network_changed(Network {
+        links: vec![Link { index: 1, named: true, carrier: true, ..Link::default() }],
+        ..Network::default()
+    });
     for &address in kernel {
         pipeline.tell(Event::Found { address, link: 1, expires: false });
     }

@@ -23,7 +23,11 @@ fn healthy() -> Facts {
     Facts {
         node: "n1".into(),
         settings: Settings { port_guard: true, ..Settings::default() },
-        host: Host { capabilities: 0x3000, network: Network { links: vec![eth0()] }, ..Host::default() },
+        host: Host {
+            capabilities: 0x3000,
+            network: Network { links: vec![eth0()], ..Network::default() },
+            ..Host::default()
+        },
         api: ApiFacts { version: "v1.34.3".into(), ..ApiFacts::default() },
         view: cluster().view(),
     }

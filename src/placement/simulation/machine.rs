@@ -90,6 +90,7 @@ impl Machine {
         let addresses = vec![IpNetwork::new(self.own_address(), 15).unwrap()];
         let (mac, gateways) = (Some(mac_of(self.index)), vec![GATEWAY]);
         Network {
+            named_links_missing: false,
             links: vec![Link {
                 index: 1,
                 name: "eth0".into(),

@@ -10,6 +10,7 @@ use crate::{
     worker::{
         facts::{Address, Event, Interface, Slot},
         host::subnet,
+        mark::Mark,
     },
 };
 
@@ -46,14 +47,15 @@ impl Ledger {
     pub fn observe(&mut self, event: Event, now: Instant) {
         match event {
             Event::Link(link) => {
-                let (index, carrier) = (link.index, link.carrier);
+                let Some(before) = self.host.set_link(link.clone()) else { return };
                 // The kernel drops IPv4 routes in silence when their link goes down or their source goes away.
-                let flipped = self.host.set_link(link).is_some_and(|before| before.carrier != carrier);
-                self.stale.routes |= flipped && self.host.is_routed_over(index);
+                self.stale.routes |= before.carrier != link.carrier && self.host.is_routed_over(link.index);
+                // Whether an address is a service proxy's copy depends on its link.
+                self.stale.addresses |= before.dummy != link.dummy || (link.dummy && before.up != link.up);
             }
             Event::LinkGone(index) => self.link_gone(index),
             Event::Address(address) if self.host.link(address.slot.link).is_none() => {}
-            Event::Address(address) if address.marked => self.saw_ours(address, now),
+            Event::Address(address) if self.is_ours(address) => self.saw_ours(address, now),
             Event::Address(address) => {
                 if self.saw_foreign(address) {
                     self.own_address_changed(address.slot);
@@ -62,7 +64,7 @@ impl Ledger {
             Event::AddressGone(slot) if self.host.remove_address(slot) => self.own_address_changed(slot),
             Event::AddressGone(_) if self.settings.dry_run => {}
             Event::AddressGone(slot) => self.vanished(slot, now),
-            Event::DefaultRoutesChanged => self.stale.routes = true,
+            Event::RoutesChanged => self.stale.routes = true,
         }
     }
 
@@ -91,6 +93,11 @@ impl Ledger {
     pub(super) fn vanished(&mut self, slot: Slot, now: Instant) {
         // A link that goes down takes its IPv6 addresses along, and that is no one's doing.
         let link_is_up = self.host.link(slot.link).is_some_and(|link| link.carrier);
+        // The kernel drops a link's IPv4 routes with its last IPv4 address.
+        if self.held.contains_key(&slot) && self.is_last_ipv4_on_link(slot) {
+            self.emptied_links.insert(slot.link);
+            self.stale.routes = true;
+        }
         if self.drop_copy(slot) && link_is_up && self.fights.lost(slot.address, now) {
             let (address, link) = (slot.address, self.host.link_name(slot.link));
             self.reports.push_back(Report::Warning(format!(
@@ -120,6 +127,18 @@ impl Ledger {
         gone.into_iter().for_each(|slot| _ = self.drop_copy(slot));
     }
 
+    fn is_ours(&self, address: Address) -> bool {
+        match address.mark {
+            Mark::None => false,
+            Mark::Both => true,
+            Mark::MetricOnly => !self.kernel_keeps_protocol,
+            // If we have seen it with the metric, or as the node's, then it is not an earlier agent's.
+            Mark::ProtocolOnly => {
+                self.held.get(&address.slot).map_or(!self.host.has_address(address.slot), |held| held.lacks_metric)
+            }
+        }
+    }
+
     fn saw_ours(&mut self, address: Address, now: Instant) {
         let slot = address.slot;
         // A dry run holds its addresses in its mind only; those in the kernel may be a real agent's.
@@ -136,7 +155,8 @@ impl Ledger {
                 return;
             }
         }
-        self.held.insert(slot, Held { sighting, ..Held::until(at_least) });
+        self.held
+            .insert(slot, Held { sighting, lacks_metric: address.mark == Mark::ProtocolOnly, ..Held::until(at_least) });
         self.host.remove_address(slot);
         if self.started {
             self.reconsider(slot.address);
@@ -151,7 +171,11 @@ impl Ledger {
     fn saw_foreign(&mut self, address: Address) -> bool {
         // A replace by someone else has wiped our mark.
         self.drop_copy(address.slot);
-        self.host.set_address(address)
+        if self.host.is_proxy_copy(address) {
+            self.host.remove_address(address.slot)
+        } else {
+            self.host.set_address(address)
+        }
     }
 
     fn own_address_changed(&mut self, slot: Slot) {
@@ -167,7 +191,7 @@ impl Comparison<'_> {
     pub fn see(&mut self, address: Address) {
         let slot = address.slot;
         let Some(loopback) = self.ledger.host.link(slot.link).map(|link| link.loopback) else { return };
-        if address.marked {
+        if self.ledger.is_ours(address) {
             self.ledger.saw_ours(address, self.now);
             if slot.address.is_ipv4() {
                 self.links_with_ours.insert(slot.link);
@@ -175,6 +199,9 @@ impl Comparison<'_> {
             return;
         }
         self.ledger.saw_foreign(address);
+        if !self.ledger.host.has_address(slot) {
+            return;
+        }
         self.own.insert(slot);
         if slot.address.is_ipv4() && address.global && !loopback && self.own_subnets.insert((slot.link, subnet(slot))) {
             let first = self.links_with_own.insert(slot.link);

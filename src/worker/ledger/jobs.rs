@@ -124,7 +124,7 @@ impl Ledger {
         if held.misplaced {
             return Plan::Make(self.removal(slot));
         }
-        if held.expires() != want.expires || !alive || held.until < self.tick(self.expiry) {
+        if held.expires() != want.expires || !alive || held.lacks_metric || held.until < self.tick(self.expiry) {
             let lifetime = self.lifetime(want, now);
             return Plan::Make(Change::Refresh { slot, lifetime, shape: self.host.shape(slot) });
         }
@@ -154,10 +154,7 @@ impl Ledger {
     }
 
     fn removal(&self, slot: Slot) -> Change {
-        let last_on_link = slot.address.is_ipv4()
-            && self.host.ipv4_on(slot.link).next().is_none()
-            && !self.holds_ipv4_on(slot.link, Some(slot));
-        Change::Remove { slot, last_on_link }
+        Change::Remove { slot, last_on_link: self.is_last_ipv4_on_link(slot) }
     }
 
     /// Seconds to the shared expiry, rounded up.

@@ -7,7 +7,7 @@ mod drift;
 mod jobs;
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     net::IpAddr,
     ops::Bound::Included,
     time::{Duration, Instant},
@@ -26,6 +26,8 @@ pub struct Ledger {
     pub host: Host,
     /// What has to be read from the kernel again.
     pub stale: Stale,
+    /// Links whose last IPv4 address was ours, and expired or was removed by someone else.
+    pub emptied_links: BTreeSet<LinkIndex>,
     pub reports: VecDeque<Report>,
     pub queue: Queue,
     wanted: CompactMap<IpAddr, Want>,
@@ -39,6 +41,7 @@ pub struct Ledger {
     epoch: Instant,
     /// False until the first full look at the kernel, whose marked addresses are kept.
     started: bool,
+    kernel_keeps_protocol: bool,
     settings: Settings,
 }
 
@@ -67,6 +70,8 @@ struct Held {
     until: Tick,
     /// Ahead of the node's own address in the kernel's list.
     misplaced: bool,
+    /// An earlier version added it, and it has yet to get the whole mark.
+    lacks_metric: bool,
     sighting: drift::Sighting,
 }
 
@@ -84,10 +89,11 @@ struct Renewal {
 }
 
 impl Ledger {
-    pub fn new(settings: &Settings, now: Instant, seed: u64) -> Ledger {
+    pub fn new(settings: &Settings, kernel_keeps_protocol: bool, now: Instant, seed: u64) -> Ledger {
         Ledger {
             host: Host::new(&settings.interfaces),
             stale: Stale::EVERYTHING,
+            emptied_links: BTreeSet::new(),
             reports: VecDeque::new(),
             queue: Queue::new(seed),
             wanted: CompactMap::default(),
@@ -98,6 +104,7 @@ impl Ledger {
             expiry: now,
             epoch: now,
             started: false,
+            kernel_keeps_protocol,
             settings: settings.clone(),
         }
     }
@@ -192,6 +199,12 @@ impl Ledger {
         from.take_while(move |(slot, _)| slot.address == address).map(|(slot, held)| (slot, *held))
     }
 
+    fn is_last_ipv4_on_link(&self, slot: Slot) -> bool {
+        slot.address.is_ipv4()
+            && self.host.ipv4_on(slot.link).next().is_none()
+            && !self.holds_ipv4_on(slot.link, Some(slot))
+    }
+
     fn holds_ipv4_on(&self, link: LinkIndex, apart_from: Option<Slot>) -> bool {
         let mut ipv4 = self.held.keys().take_while(|slot| slot.address.is_ipv4());
         ipv4.any(|slot| slot.link == link && Some(slot) != apart_from)
@@ -214,7 +227,7 @@ impl Want {
 
 impl Held {
     fn until(until: Tick) -> Held {
-        Held { until, misplaced: false, sighting: drift::Sighting::default() }
+        Held { until, misplaced: false, lacks_metric: false, sighting: drift::Sighting::default() }
     }
 
     fn expires(self) -> bool {

@@ -3,7 +3,11 @@
 use crate::{
     fuzz,
     netlink::Message,
-    worker::decode::{self, IFA_PROTO, IFLA_INET_CONF, MARK},
+    worker::{
+        decode::{self, IFA_PROTO, IFLA_INET_CONF},
+        mark::PROTOCOL,
+        routes::{NextHopObjects, RouteMessage},
+    },
 };
 
 fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
@@ -17,7 +21,7 @@ fn samples() -> [(u16, Vec<u8>); 3] {
         vec![libc::AF_INET as u8, 32, 0, 0, 2, 0, 0, 0],
         attribute(libc::IFA_LOCAL, &[198, 51, 100, 7]),
         attribute(libc::IFA_CACHEINFO, &[9; 16]),
-        attribute(IFA_PROTO, &[MARK]),
+        attribute(IFA_PROTO, &[PROTOCOL]),
     ];
     let link = [
         vec![0, 0, 1, 0, 2, 0, 0, 0, 0x41, 0, 1, 0, 0, 0, 0, 0],
@@ -44,7 +48,10 @@ fn fuzzed_messages_are_read_or_ignored() {
         assert!(is_event(kind, &sample));
         fuzz::run(|rng| {
             let payload = fuzz::bytes(rng, &sample);
-            assert!(decode::default_routes(&payload).len() <= payload.len() / 8);
+            let mut objects = NextHopObjects::default();
+            objects.add(&payload);
+            let routes = RouteMessage::parse(&payload).map(|route| route.for_choosing_a_link(&objects));
+            assert!(routes.unwrap_or_default().len() <= payload.len() / 8);
             decode::promotes_secondaries(&payload);
             is_event(kind, &payload)
         });

@@ -18,7 +18,7 @@ use crate::{
 fn the_probe_tells_a_known_attribute_from_an_unknown_one_and_adds_nothing() {
     sandboxed(async {
         let mut node = Node::new();
-        assert!(node.kernel.keeps_mark().unwrap());
+        assert!(node.kernel.knows_attribute(decode::IFA_RT_PRIORITY).unwrap());
         // To this kernel, this number is what IFA_PROTO is to an old one.
         assert!(!node.kernel.knows_attribute(1_000).unwrap());
         assert_eq!(node.addresses().iter().filter(|found| found.slot.address.is_ipv4()).count(), 2);
@@ -102,14 +102,18 @@ fn a_listener_learns_that_it_fell_behind() {
 }
 
 #[test]
-fn of_all_routes_only_a_default_one_reaches_the_listener() {
+fn of_all_routes_only_a_default_one_or_a_links_subnet_reaches_the_listener() {
     sandboxed(async {
         let mut node = Node::new();
         let mut listener = listen().unwrap();
+        node.route(node.eth, "10.244.0.7/32", None);
+        node.route(node.eth, "2001:db8:7::7/128", None);
+        node.route(node.eth, "10.244.1.0/24", Some("192.0.2.9"));
         node.route(node.eth, "203.0.113.0/24", None);
+        node.route(node.eth, "2001:db8:1::/64", None);
         node.route(node.eth, "0.0.0.0/0", Some("192.0.2.9"));
         let mut routes = Vec::new();
         listener.drain(|news| routes.extend((news.kind == libc::RTM_NEWROUTE).then(|| decode::event(news)))).unwrap();
-        assert_eq!(routes, [Some(Event::DefaultRoutesChanged)]);
+        assert_eq!(routes, vec![Some(Event::RoutesChanged); 3]);
     });
 }

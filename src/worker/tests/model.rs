@@ -10,6 +10,7 @@ use crate::worker::{
     Notice, Settings,
     facts::{Address, Change, Event, Interface, Outcome, Slot},
     ledger::{Ledger, Report},
+    mark::Mark,
 };
 
 pub const LINKS: [u32; 2] = [2, 3];
@@ -40,7 +41,7 @@ impl World {
         let now = Instant::now();
         let mut world = World {
             now,
-            ledger: Ledger::new(settings, now, seed),
+            ledger: Ledger::new(settings, true, now, seed),
             entries: Vec::new(),
             news: VecDeque::new(),
             failure_rate: 0,
@@ -54,7 +55,7 @@ impl World {
     }
 
     pub fn restart(&mut self, settings: &Settings) {
-        self.ledger = Ledger::new(settings, self.now, self.random.u64(..));
+        self.ledger = Ledger::new(settings, true, self.now, self.random.u64(..));
         let link =
             |index| Interface { index, name: format!("eth{index}").into(), carrier: true, ..Interface::default() };
         self.ledger.compare_links(LINKS.map(link).into());
@@ -166,6 +167,7 @@ impl World {
 
     fn describe(&self, entry: Entry) -> Address {
         let lifetime = entry.until.map(|until| (until - self.now).as_secs_f64().ceil() as u32);
-        Address { slot: entry.slot, marked: entry.marked, lifetime, secondary: false, tentative: false, global: true }
+        let mark = if entry.marked { Mark::Both } else { Mark::None };
+        Address { slot: entry.slot, mark, lifetime, secondary: false, tentative: false, global: true }
     }
 }

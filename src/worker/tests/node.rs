@@ -22,9 +22,11 @@ use crate::{
     netlink::{Request, Socket, attribute},
     worker::{
         Binding, Notice, OpenPorts, Order, Settings, Worker,
-        decode::{IFA_PROTO, MARK, ROUTE_HEADER},
+        decode::{IFA_PROTO, IFA_RT_PRIORITY},
         facts::{Address, Slot},
         kernel::{Kernel, naming},
+        mark::{METRIC, Mark, PROTOCOL},
+        routes::ROUTE_HEADER,
     },
 };
 
@@ -141,15 +143,24 @@ impl Node {
 
     /// Adds an address as another program would.
     pub fn add(&mut self, link: LinkIndex, cidr: &str) {
-        self.put(slot(link, cidr), NLM_F_CREATE | NLM_F_EXCL, 0);
+        self.put(slot(link, cidr), NLM_F_CREATE | NLM_F_EXCL, Mark::None);
     }
 
     pub fn add_marked(&mut self, link: LinkIndex, cidr: &str) {
-        self.put(slot(link, cidr), NLM_F_CREATE | NLM_F_EXCL, MARK);
+        self.add_with(link, cidr, Mark::Both);
+    }
+
+    pub fn add_with(&mut self, link: LinkIndex, cidr: &str, mark: Mark) {
+        self.put(slot(link, cidr), NLM_F_CREATE | NLM_F_EXCL, mark);
+    }
+
+    /// Leaves the address as a kernel would that keeps part of our mark through another program's replace.
+    pub fn take_over_leaving(&mut self, link: LinkIndex, cidr: &str, mark: Mark) {
+        self.put(slot(link, cidr), NLM_F_REPLACE, mark);
     }
 
     pub fn take_over(&mut self, link: LinkIndex, cidr: &str) {
-        self.put(slot(link, cidr), NLM_F_REPLACE, 0);
+        self.put(slot(link, cidr), NLM_F_REPLACE, Mark::None);
     }
 
     pub fn delete(&mut self, link: LinkIndex, cidr: &str) {
@@ -203,7 +214,8 @@ impl Node {
     }
 
     pub fn marked(&mut self) -> Vec<Slot> {
-        let mut marked: Vec<_> = self.addresses().iter().filter(|found| found.marked).map(|found| found.slot).collect();
+        let mut marked: Vec<_> =
+            self.addresses().iter().filter(|found| found.mark == Mark::Both).map(|found| found.slot).collect();
         marked.sort();
         marked
     }
@@ -222,11 +234,19 @@ impl Node {
         eventually("the address is usable", || self.find(address).is_some_and(|found| !found.tentative)).await;
     }
 
-    fn put(&mut self, slot: Slot, mode: u16, protocol: u8) {
+    fn put(&mut self, slot: Slot, mode: u16, mark: Mark) {
         let mut request = Request::new(libc::RTM_NEWADDR, NLM_F_ACK | mode, &naming(slot));
-        request.put(libc::IFA_FLAGS, &AddressFlags::Nodad.bits().to_ne_bytes());
-        if protocol != 0 {
-            request.put(IFA_PROTO, &[protocol]);
+        let mut flags = AddressFlags::Nodad;
+        if mark != Mark::None {
+            flags |= AddressFlags::Noprefixroute;
+            request.put(libc::IFA_CACHEINFO, [0, u32::MAX, 0, 0].map(u32::to_ne_bytes).as_flattened());
+        }
+        request.put(libc::IFA_FLAGS, &flags.bits().to_ne_bytes());
+        if matches!(mark, Mark::ProtocolOnly | Mark::Both) {
+            request.put(IFA_PROTO, &[PROTOCOL]);
+        }
+        if matches!(mark, Mark::MetricOnly | Mark::Both) {
+            request.put(IFA_RT_PRIORITY, &METRIC.to_ne_bytes());
         }
         self.socket.execute(request).unwrap();
     }

@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::node::{LO, Node, binding, eventually, ip, settings, slot, start};
 use crate::{
     netlink::sandbox::sandboxed,
-    worker::{Binding, Found, Notice, Order, Settings, Worker, cleanup, decode, facts::Event, inspect, kernel::listen},
+    worker::{
+        Binding, Found, Notice, Order, Settings, Worker, cleanup, decode, facts::Event, inspect, kernel::listen,
+        mark::Mark,
+    },
 };
 
 #[test]
@@ -48,7 +51,7 @@ fn a_restart_adopts_and_a_new_mask_or_link_makes_before_it_breaks() {
         let mut history = || {
             let mut history = Vec::new();
             let note = |news: crate::netlink::Message| match decode::event(news) {
-                Some(Event::Address(new)) if new.marked => history.push(format!("+{}", new.slot.cidr())),
+                Some(Event::Address(new)) if new.mark == Mark::Both => history.push(format!("+{}", new.slot.cidr())),
                 Some(Event::AddressGone(slot)) => history.push(format!("-{}", slot.cidr())),
                 _ => {}
             };
@@ -80,7 +83,7 @@ fn a_foreign_address_is_refused_and_left_alone_but_kube_proxys_copy_is_no_obstac
         node.add(ipvs, "192.0.2.8/32");
         node.add(LO, "192.0.2.7/32");
         let (mut worker, network, _) = Worker::start(settings(32, 128)).await.unwrap();
-        assert!(network.link(ipvs).is_none() && network.owner_of(ip("192.0.2.7")).is_some());
+        assert!(network.owner_of(ip("192.0.2.8")).is_none() && network.owner_of(ip("192.0.2.7")).is_some());
 
         worker.order(Order::Bind(binding(node.eth, "192.0.2.7")));
         assert!(matches!(worker.verdict().await, Notice::Failed { error, .. } if error.contains("on lo")));
@@ -116,6 +119,30 @@ fn an_address_that_is_deleted_or_taken_over_is_lost_and_an_adjust_does_not_bring
         node.add_marked(node.eth, "192.0.2.66/32");
         eventually("the stray is removed", || node.marked().is_empty()).await;
         assert!(node.find("192.0.2.7").is_some() && node.find("2001:db8::7").is_some());
+    });
+}
+
+#[test]
+fn an_earlier_versions_address_gets_the_whole_mark_and_one_that_loses_a_part_is_no_longer_ours() {
+    sandboxed(async {
+        let mut node = Node::new();
+        let cases =
+            [("192.0.2.7", "192.0.2.7/32", Mark::ProtocolOnly), ("2001:db8::7", "2001:db8::7/128", Mark::MetricOnly)];
+        cases.iter().for_each(|(_, cidr, _)| node.add_with(node.eth, cidr, Mark::ProtocolOnly));
+        let resync = Some(Duration::from_millis(10));
+        let (mut worker, _, found) = Worker::start(Settings { resync, ..settings(32, 128) }).await.unwrap();
+        assert_eq!(found.len(), 2);
+        for (address, cidr, left) in cases {
+            worker.bind(binding(node.eth, address)).await;
+            assert_eq!(node.find(address).unwrap().mark, Mark::Both);
+            node.until_usable(address).await;
+
+            node.take_over_leaving(node.eth, cidr, left);
+
+            assert_eq!(worker.verdict().await, Notice::Lost(ip(address)));
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            assert_eq!(node.find(address).unwrap().mark, left);
+        }
     });
 }
 
