@@ -38,6 +38,18 @@ pub fn is_reserved(address: IpAddr) -> bool {
     reserved().iter().any(|range| range.contains(address))
 }
 
+/// True for what `::100` means: no network has a prefix that begins with a group of zeros.
+pub fn is_ipv6_suffix(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V6(v6) if v6.segments()[0] == 0)
+}
+
+/// The ranges in which no client could reach a host: the reserved ones, IPv6 suffixes, and IPv6's discard prefix.
+///
+/// Space that is merely unassigned, such as `dead:beef::/64`, is left out because private networks do use it.
+pub fn unreachable() -> impl Iterator<Item = AddressRange> {
+    reserved().iter().copied().chain(["::/16", "100::/64"].into_iter().flat_map(str::parse))
+}
+
 /// True for the last address of an IPv4 subnet that is large enough to broadcast.
 pub fn is_broadcast_of(subnet: IpNetwork, address: IpAddr) -> bool {
     subnet.is_ipv4() && subnet.prefix() < 31 && subnet.broadcast() == address

@@ -14,8 +14,8 @@ use crate::{
     cluster::Object,
     model::{
         Name,
-        address::AddressRange,
-        address_set::AddressSet,
+        address::{AddressRange, is_ipv6_suffix, unreachable},
+        address_set::{AddressSet, Family},
         limits::RANGES_PER_POOL,
         pool::{Pool, PoolRules, PoolStatus},
         selector::{Requirement, Selector, Test},
@@ -122,6 +122,7 @@ impl PoolSpec {
         if addresses.is_empty() && faults.is_empty() {
             faults.push("it has no address that is not excluded".to_owned());
         }
+        faults.extend(why_unusable(&addresses));
         let is_name = |name: &Name| !name.is_empty() && !name.contains(|it: char| it.is_whitespace() || it == '/');
         let (interfaces, odd): (Vec<_>, Vec<_>) = self.interfaces.iter().cloned().partition(is_name);
         faults.extend(odd.iter().map(|name| format!("interfaces: {name:?} is not the name of an interface")));
@@ -141,6 +142,19 @@ impl PoolSpec {
             fault: (!faults.is_empty()).then(|| printable(&faults.join("; "))),
         }
     }
+}
+
+/// A fault stops the whole pool, so one that has any usable address gets none.
+fn why_unusable(addresses: &AddressSet) -> Option<String> {
+    if !addresses.without(&unreachable().collect()).is_empty() {
+        return None;
+    }
+    let range = [Family::V4, Family::V6].into_iter().find_map(|family| addresses.ranges(family).first())?;
+    Some(if is_ipv6_suffix(range.first) {
+        format!("addresses: {range} has no network prefix; write each address in full, with the nodes' IPv6 prefix")
+    } else {
+        format!("addresses: {range} is multicast, link-local or otherwise reserved; use addresses of the nodes' subnet")
+    })
 }
 
 fn ranges(field: &str, typed: &[String], faults: &mut Vec<String>) -> AddressSet {
@@ -186,7 +200,14 @@ mod tests {
         let good = ["198.51.100.1 - 198.51.100.9", "2001:DB8::105/120"];
         let odd_operator = json!({"matchExpressions": [{"key": "a", "operator": "Near"}]});
         assert_eq!(fault_of(json!({"addresses": good})), None);
+        for works in [&["fd00::/120"][..], &["dead:beef::/120"], &["64:ff9b::/120"], &["198.51.100.1", "::100-::1ff"]] {
+            assert_eq!(fault_of(json!({"addresses": works})), None);
+        }
         for (spec, named) in [
+            (json!({"addresses": ["::100-::1ff"]}), "::100-::1ff has no network prefix"),
+            (json!({"addresses": ["::1:0:0:0:100/120"]}), "has no network prefix"),
+            (json!({"addresses": ["fe80::100/120", "ff05::2"]}), "fe80::100-fe80::1ff is multicast, link-local"),
+            (json!({"addresses": ["239.1.1.0/24"]}), "reserved"),
             (json!({"addresses": ["198.51.100.9-198.51.100.1"]}), "\"198.51.100.9-198.51.100.1\" is reversed"),
             (json!({"addresses": good, "exclude": ["198.51.100.1-::1"]}), "exclude: range \"198.51.100.1-::1\" mixes"),
             (json!({"addresses": good, "exclude": good}), "no address"),
