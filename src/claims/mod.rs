@@ -1,6 +1,7 @@
 //! The second stage: which Services claim each address, and what they ask of its holder.
 
 mod demand;
+pub mod diagnosis;
 mod screen;
 mod summary;
 

@@ -6,7 +6,7 @@ use super::{
     View,
     agenda::{Agenda, Tick, earliest},
     events::{Event, Events, PER_SECOND},
-    holdings::{Holders, Holdings, Transition},
+    holdings::{Holders, Holdings, NO_SUBNET, Transition},
     wording,
 };
 use crate::{
@@ -18,6 +18,8 @@ const MOST_BINDS: usize = 4_096;
 const MOST_OTHERS: usize = 16_384;
 /// How soon to look again when the sender is busy.
 const PAUSE: Tick = 250;
+/// A node's subnet goes and comes back when DHCP or a network manager sets its link up anew.
+const RECONFIGURATION: Tick = 5_000;
 /// At a start, changes of the last so many seconds may have had no leader to tell them.
 const RECENT_SECONDS: u32 = 60;
 
@@ -87,7 +89,8 @@ impl Chronicle {
             }
         }
         if to.trouble != 0 && to.trouble != from.trouble {
-            self.note(Topic::Trouble(*address), now, None);
+            let delay = if to.trouble == NO_SUBNET { RECONFIGURATION } else { 0 };
+            self.note(Topic::Trouble(*address), now + delay, None);
         }
     }
 
@@ -122,10 +125,10 @@ impl Chronicle {
         }
     }
 
-    fn note(&mut self, topic: Topic, now: Tick, from: Option<Holders>) {
-        self.others.set(topic, now, from);
+    fn note(&mut self, topic: Topic, due: Tick, from: Option<Holders>) {
+        self.others.set(topic, due, from);
         if self.others.len() > MOST_OTHERS {
-            self.others.pop(now);
+            self.others.pop(due);
         }
     }
 

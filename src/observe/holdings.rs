@@ -7,8 +7,8 @@ use super::{
     agenda::{Agenda, Tick},
 };
 use crate::{
-    claims::{Summary, summarise},
-    model::{Name, compact::CompactMap, hash::hash_text, report::Status, state::State},
+    claims::{Summary, diagnosis::has_no_subnet, summarise},
+    model::{Name, compact::CompactMap, hash::hash_text, report::Entry, state::State},
 };
 
 /// Lets reports that were written together arrive together.
@@ -17,6 +17,9 @@ pub const SETTLE: Tick = 50;
 const SHORT_GRACE: Tick = 1_000;
 /// The next holder's report may come this long after the last one's.
 const LONG_GRACE: Tick = 3_000;
+
+/// The trouble of an address that is held on no node's subnet.
+pub const NO_SUBNET: u32 = u32::MAX;
 
 /// Never empty. A thin pointer, shared by all addresses that the same nodes hold.
 pub type Holders = Arc<Vec<Name>>;
@@ -34,7 +37,7 @@ pub struct Standing {
     pub holders: Option<Holders>,
     /// As it was when the holders last changed.
     pub term: u32,
-    /// A digest of the refusal or the conflict; 0 if there is none.
+    /// A digest of the refusal or the conflict, or else [`NO_SUBNET`]; 0 if there is none.
     pub trouble: u32,
 }
 
@@ -48,7 +51,7 @@ impl Holdings {
     /// Takes things as they are, with no transitions.
     pub fn start(&mut self, view: &View) {
         for address in view.claims.addresses() {
-            let standing = self.read(&summarise(view.cluster, address, view.agent_runs));
+            let standing = self.read(view, &summarise(view.cluster, address, view.agent_runs));
             self.store(address, standing);
         }
     }
@@ -97,7 +100,7 @@ impl Holdings {
             return (Standing::default(), 0);
         }
         let summary = summarise(view.cluster, address, view.agent_runs);
-        let mut seen = self.read(&summary);
+        let mut seen = self.read(view, &summary);
         if seen.holders != known.holders && summary.state == State::AgentDown {
             // A dead agent's report is history: it takes nothing from anyone.
             let mut holders = known.holders.iter().flat_map(|holders| holders.iter());
@@ -117,10 +120,10 @@ impl Holdings {
         }
     }
 
-    fn read(&mut self, summary: &Summary) -> Standing {
+    fn read(&mut self, view: &View, summary: &Summary) -> Standing {
         let Some((_, entry)) = summary.source else { return Standing::default() };
         let holders = (!summary.holders.is_empty()).then(|| self.share(&summary.holders));
-        Standing { term: if holders.is_some() { entry.term } else { 0 }, holders, trouble: trouble(entry.status) }
+        Standing { term: if holders.is_some() { entry.term } else { 0 }, holders, trouble: trouble(view, summary) }
     }
 
     fn share(&mut self, nodes: &[&Name]) -> Holders {
@@ -143,9 +146,17 @@ impl Holdings {
     }
 }
 
-pub fn trouble(status: &Status) -> u32 {
+pub fn trouble(view: &View, summary: &Summary) -> u32 {
+    let Some((_, Entry { status, .. })) = summary.source else { return 0 };
     match (status.state, status.detail.as_deref()) {
+        (State::Offered, _) | (State::Held, None)
+            if has_no_subnet(view.cluster, view.claims, summary, view.agent_runs) =>
+        {
+            NO_SUBNET
+        }
         (State::Offered | State::Standby | State::Pending, _) | (State::Held, None) => 0,
-        (state, detail) => (hash_text(&format!("{state} {}", detail.unwrap_or_default())) as u32).max(1),
+        (state, detail) => {
+            (hash_text(&format!("{state} {}", detail.unwrap_or_default())) as u32).clamp(1, NO_SUBNET - 1)
+        }
     }
 }

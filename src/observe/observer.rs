@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -20,10 +21,11 @@ use super::{
     webhooks::{Scope, Webhooks},
 };
 use crate::{
-    claims::claimed_by,
+    claims::{claimed_by, diagnosis::is_on_subnet},
     cluster::{Change, Cluster, Kind},
     model::{
         Name,
+        report::Profile,
         service::{Service, ServiceKey},
         state::Cause,
     },
@@ -107,15 +109,18 @@ impl Observer {
                 if old.profile.cut_off != new.profile.cut_off {
                     new.entries().for_each(|entry| self.holdings.touch(entry.address, now));
                 }
+                self.subnets_changed(view, &old.profile, &new.profile, now);
             }
             // Our own heartbeat is a slow clock that stops in an outage, which is all that this needs.
             Change::Heartbeat(node) if *node == self.node || self.agents_down.contains(node) => {
                 self.count_agents(view, now)
             }
-            // A pool decides whether an address that we did not assign is claimed.
+            // A pool decides whether an address that we did not assign is claimed, and whether one needs a subnet.
             Change::Pool { rules_changed: true } => {
                 let balancers = view.cluster.services.values().filter_map(|service| service.balancer.as_ref());
-                balancers.flat_map(|balancer| &balancer.strays).for_each(|stray| self.holdings.touch(*stray, now));
+                balancers
+                    .flat_map(|balancer| balancer.addresses())
+                    .for_each(|address| self.holdings.touch(address, now));
             }
             Change::WebhookProgress => {
                 self.webhooks.iter_mut().for_each(|webhooks| webhooks.follow(view, &self.holdings))
@@ -244,11 +249,20 @@ impl Observer {
     fn count_agents(&mut self, view: &View, now: Tick) {
         let down = view.cluster.reports.iter().map(|(node, _)| node).filter(|node| !(view.agent_runs)(node));
         let down: BTreeSet<Name> = down.cloned().collect();
-        for published in down.symmetric_difference(&self.agents_down).filter_map(|node| view.cluster.reports.get(node))
-        {
+        let before = std::mem::take(&mut self.agents_down);
+        for published in down.symmetric_difference(&before).filter_map(|node| view.cluster.reports.get(node)) {
             published.report.entries().for_each(|entry| self.holdings.touch(entry.address, now));
+            self.subnets_changed(view, &published.report.profile, &Profile::default(), now);
         }
         self.agents_down = down;
+    }
+
+    /// Looks again at the addresses that a node's subnets have come to include, or ceased to.
+    fn subnets_changed(&mut self, view: &View, old: &Profile, new: &Profile, now: Tick) {
+        if old.links != new.links {
+            let differs = |address: &IpAddr| is_on_subnet(old, *address) != is_on_subnet(new, *address);
+            view.claims.addresses().filter(differs).for_each(|address| self.holdings.touch(address, now));
+        }
     }
 
     fn lost_leader(&self, view: &View, Transition { address, from, to }: &Transition) -> Option<Name> {

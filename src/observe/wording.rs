@@ -8,7 +8,10 @@ use super::{
     holdings::{self, Holders, Standing},
 };
 use crate::{
-    claims::summarise,
+    claims::{
+        diagnosis::{NO_SUBNET, conflict_fix, no_subnet_fix},
+        summarise,
+    },
     model::{
         service::Service,
         state::{Cause, State},
@@ -41,17 +44,24 @@ pub fn holder(
 
 /// `None` if the trouble has passed meanwhile.
 pub fn trouble(view: &View, service: &Service, address: IpAddr, now: &Standing) -> Option<Event> {
-    let (node, entry) = summarise(view.cluster, address, view.agent_runs).source?;
-    if now.trouble == 0 || holdings::trouble(entry.status) != now.trouble {
+    let summary = summarise(view.cluster, address, view.agent_runs);
+    let (node, entry) = summary.source?;
+    if now.trouble == 0 || holdings::trouble(view, &summary) != now.trouble {
         return None;
     }
     let (state, detail) = (entry.status.state, entry.status.detail.as_deref());
-    let event = if state.is_held() {
-        let (mac, fix) = (detail?, State::InUse.fix()?);
+    let event = if now.trouble == holdings::NO_SUBNET {
+        Event::warning(service, "NoSubnet", &format!("{address} {NO_SUBNET}; {}", no_subnet_fix(address)))
+    } else if state.is_held() {
+        let (mac, fix) = (detail?, conflict_fix(view.cluster, address, entry.status));
         Event::warning(service, "Conflict", &format!("{address} is held by {node}, but {mac} claims it too; {fix}"))
     } else {
         let detail = detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
-        let fix = state.fix().map(|fix| format!("; {fix}")).unwrap_or_default();
+        let fix = match state {
+            State::InUse => Some(conflict_fix(view.cluster, address, entry.status)),
+            _ => state.fix().map(str::to_owned),
+        };
+        let fix = fix.map(|fix| format!("; {fix}")).unwrap_or_default();
         let message = format!("{address} is not bound, says {node}: {}{detail}{fix}", state.meaning());
         // People name a node's address on purpose.
         let event = if state == State::NodeAddress { Event::normal } else { Event::warning };

@@ -1,7 +1,10 @@
 //! Checks that need the API server.
 
+use std::{collections::BTreeMap, net::IpAddr};
+
 use super::{Facts, Finding, or_ok};
 use crate::{
+    claims::diagnosis::{NO_SUBNET, has_no_subnet, no_subnet_fix},
     cluster::Kind,
     commands::{
         output::{addresses, some_of},
@@ -78,6 +81,23 @@ pub fn echo(facts: &Facts) -> Vec<Finding> {
         Finding::fail(format!("this node hears no one on {link}"), "check its switch port and its VLAN")
     });
     or_ok(blocked.into_iter().chain(cut_off), "no agent reports a peer that ignores its echoes")
+}
+
+pub fn subnets(Facts { view, .. }: &Facts) -> Vec<Finding> {
+    if let Some(skipped) = unless_listed(view, Kind::Leases) {
+        return skipped;
+    }
+    let mut by_fix = BTreeMap::<&str, Vec<IpAddr>>::new();
+    for address in view.claims.addresses() {
+        if has_no_subnet(&view.cluster, &view.claims, &view.summary(address), |node| view.running.contains(node)) {
+            by_fix.entry(no_subnet_fix(address)).or_default().push(address);
+        }
+    }
+    let findings = by_fix.into_iter().map(|(fix, addresses)| {
+        let each = if addresses.len() > 1 { "each of " } else { "" };
+        Finding::warn(format!("{each}{} {NO_SUBNET}", some_of(addresses)), fix)
+    });
+    or_ok(findings, "no held address lacks a subnet")
 }
 
 pub fn node_addresses(facts: &Facts) -> Vec<Finding> {

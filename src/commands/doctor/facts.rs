@@ -10,7 +10,7 @@ use std::{
 use anyhow::Context;
 use serde_json::Value;
 
-use super::{permissions, rivals};
+use super::{permissions, platform, rivals};
 use crate::{
     claims::rules,
     cli::{Cli, DoctorFlags},
@@ -62,6 +62,8 @@ pub struct Host {
     pub without_ipv6: BTreeSet<Name>,
     /// The names of the processes that we can see, which in a pod are only its own.
     pub programs: BTreeSet<String>,
+    /// The address and the port of each of IPVS's virtual servers.
+    pub virtual_servers: Vec<(IpAddr, u16)>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -81,8 +83,17 @@ pub struct ApiFacts {
     pub in_pod: bool,
     pub denied: Vec<permissions::Denied>,
     pub groups: Vec<String>,
-    /// The images of running DaemonSets, each with its owner's name. Unset if we may not list them.
-    pub images: Option<Vec<(String, String)>>,
+    /// Those of running DaemonSets. Unset if we may not list them.
+    pub containers: Option<Vec<Container>>,
+}
+
+#[derive(Default)]
+pub struct Container {
+    /// The DaemonSet, as `namespace/name`.
+    pub owner: String,
+    pub image: String,
+    /// Its flags and variables, each as `name=value`.
+    pub settings: Vec<String>,
 }
 
 impl Facts {
@@ -142,6 +153,7 @@ impl Host {
             ipv4: entries(IPV4_SETTINGS).map(|name| (name.clone(), Ipv4Settings::of(&name))).collect(),
             without_ipv6: network.links.iter().map(|link| &link.name).filter(lacks_ipv6).cloned().collect(),
             programs: processes.map(|process| read(format!("/proc/{process}/comm"))).collect(),
+            virtual_servers: read("/proc/net/ip_vs").lines().filter_map(platform::virtual_server).collect(),
             network,
         })
     }
@@ -175,11 +187,11 @@ async fn ask_cluster(cli: &Cli) -> anyhow::Result<(ApiFacts, View)> {
     ];
     let kinds: Vec<Kind> =
         kinds.into_iter().filter(|(resource, _)| may_list(*resource)).map(|(_, kind)| kind).collect();
-    let (view, version, groups, images) = tokio::join!(
+    let (view, version, groups, containers) = tokio::join!(
         session.view(&kinds),
         session.api.get::<Value>("/version"),
         session.api.get::<Value>("/apis"),
-        rivals::running_images(&session)
+        rivals::running_containers(&session)
     );
     let (version, groups) = (version.unwrap_or_default(), groups.unwrap_or_default());
     let groups = groups["groups"].as_array().into_iter().flatten().filter_map(|group| group["name"].as_str());
@@ -190,7 +202,7 @@ async fn ask_cluster(cli: &Cli) -> anyhow::Result<(ApiFacts, View)> {
         in_pod: std::env::var_os("KUBERNETES_SERVICE_HOST").is_some(),
         denied,
         groups: groups.map(str::to_owned).collect(),
-        images,
+        containers,
     };
     Ok((api, view?))
 }

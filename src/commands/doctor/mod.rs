@@ -4,6 +4,7 @@ mod cluster;
 mod facts;
 mod node;
 mod permissions;
+mod platform;
 mod rivals;
 #[cfg(test)]
 mod tests;
@@ -22,17 +23,19 @@ use facts::Facts;
 /// A check returns what is amiss, or else one finding that says what it found in order.
 type Check = fn(&Facts) -> Vec<Finding>;
 
-const CHECKS: [(&str, Check); 13] = [
+const CHECKS: [(&str, Check); 15] = [
     ("capabilities", node::capabilities),
     ("kernel", node::kernel),
     ("interface", node::interfaces),
-    ("ipvs", node::ipvs),
+    ("ipvs", platform::ipvs),
+    ("cni", platform::cni),
     ("subnets", node::shared_subnets),
     ("rp-filter", node::reverse_path),
     ("api-server", cluster::api_server),
     ("rbac", permissions::check),
     ("agent", cluster::agent),
     ("echo", cluster::echo),
+    ("no-subnet", cluster::subnets),
     ("rivals", rivals::check),
     ("node-address", cluster::node_addresses),
     ("kubernetes", cluster::version),

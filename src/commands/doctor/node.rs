@@ -7,7 +7,6 @@ use crate::{commands::output::some_of, model::network::Link};
 
 const NET_ADMIN: u64 = 1 << 12;
 const NET_RAW: u64 = 1 << 13;
-const IPVS_LINK: &str = "kube-ipvs0";
 
 pub fn capabilities(facts: &Facts) -> Vec<Finding> {
     let needs =
@@ -68,23 +67,6 @@ pub fn interfaces(facts: &Facts) -> Vec<Finding> {
     or_ok(findings, format!("serving on {}", some_of(serving.iter().map(|(link, _)| &link.name))))
 }
 
-/// In IPVS mode every node has every address on a dummy link, and by default Linux answers ARP for those too.
-pub fn ipvs(facts: &Facts) -> Vec<Finding> {
-    if !facts.host.ipv4.contains_key(IPVS_LINK) {
-        return vec![Finding::ok("kube-proxy is not in IPVS mode")];
-    }
-    let lax = arp_links(facts).filter(|link| !matches!(facts.ipv4(link).arp_ignore, 1 | 2)).map(|link| {
-        Finding::fail(
-            format!(
-                "kube-proxy is in IPVS mode without strictARP, so this node answers on {} for every address",
-                link.name
-            ),
-            "set ipvs.strictARP: true in kube-proxy's configuration, and restart it",
-        )
-    });
-    or_ok(lax, "IPVS mode answers ARP only for what the node holds")
-}
-
 pub fn shared_subnets(facts: &Facts) -> Vec<Finding> {
     let answers_for_others = |link: &Link| {
         let settings = facts.ipv4(link);
@@ -130,6 +112,6 @@ fn ipv4_links(facts: &Facts) -> impl Iterator<Item = &Link> {
 }
 
 /// The links on which only an address's holder may answer ARP.
-fn arp_links(facts: &Facts) -> impl Iterator<Item = &Link> {
+pub fn arp_links(facts: &Facts) -> impl Iterator<Item = &Link> {
     ipv4_links(facts).filter(|link| link.mac.is_some() && !facts.settings.every_node)
 }

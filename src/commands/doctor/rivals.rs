@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Facts, Finding, or_ok};
+use super::{Facts, Finding, facts::Container, or_ok};
 use crate::{
     commands::{
         output::some_of,
@@ -56,20 +56,34 @@ const RIVALS: [Rival; 5] = [
     },
 ];
 
-pub async fn running_images(session: &Session) -> Option<Vec<(String, String)>> {
+pub async fn running_containers(session: &Session) -> Option<Vec<Container>> {
     let list = Permission { verb: "list", group: "apps", resource: "daemonsets", ..Permission::default() };
     session.may(list).await.ok().filter(|allowed| *allowed)?;
-    let mut images = Vec::new();
+    let mut running = Vec::new();
     // The typed DaemonSet would add a quarter of a megabyte to every agent.
     for set in session.list::<Value>("/apis/apps/v1/daemonsets").await.ok()? {
         let name = format!("{}/{}", set["metadata"]["namespace"].as_str()?, set["metadata"]["name"].as_str()?);
         // A DaemonSet is often stopped by a selector that matches no node.
         let is_stopped = !set["status"]["observedGeneration"].is_null() && set["status"]["desiredNumberScheduled"] == 0;
         let containers = set["spec"]["template"]["spec"]["containers"].as_array().filter(|_| !is_stopped);
-        let running = containers.into_iter().flatten().filter_map(|container| container["image"].as_str());
-        images.extend(running.map(|image| (image.to_owned(), name.clone())));
+        running.extend(containers.into_iter().flatten().map(|container| Container {
+            owner: name.clone(),
+            image: container["image"].as_str().unwrap_or_default().to_owned(),
+            settings: settings(container),
+        }));
     }
-    Some(images)
+    Some(running)
+}
+
+fn settings(container: &Value) -> Vec<String> {
+    let list = |field: &str| container[field].as_array().into_iter().flatten();
+    let words: Vec<&str> = list("command").chain(list("args")).filter_map(Value::as_str).collect();
+    let apart = words.windows(2).filter(|pair| !pair[0].contains('=')).map(|pair| pair.join("="));
+    // A value from the downward API reads as a reference to it.
+    let variables = list("env").filter_map(|variable| {
+        Some(format!("{}={}", variable["name"].as_str()?, variable["value"].as_str().unwrap_or("$(valueFrom)")))
+    });
+    words.iter().map(|word| (*word).to_owned()).chain(apart).chain(variables).collect()
 }
 
 pub fn check(facts: &Facts) -> Vec<Finding> {
@@ -85,7 +99,8 @@ impl Rival {
         if host.programs.contains(self.program) {
             return Some(format!("{name} is running on this node"));
         }
-        if let Some((_, owner)) = api.images.iter().flatten().find(|(image, _)| image.contains(self.image)) {
+        if let Some(Container { owner, .. }) = api.containers.iter().flatten().find(|it| it.image.contains(self.image))
+        {
             return Some(format!("{name} is running, as the DaemonSet {owner}"));
         }
         let group = self.group.filter(|group| api.groups.iter().any(|served| served == group))?;

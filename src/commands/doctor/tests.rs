@@ -1,15 +1,17 @@
 //! Each check against facts that a lab cannot produce, or not cheaply.
 
 use super::{
-    facts::{ApiFacts, Host, Ipv4Settings, Settings},
+    facts::{ApiFacts, Container, Host, Ipv4Settings, Settings},
     permissions::Denied,
     *,
 };
 use crate::{
+    cluster::{Object, Update},
     commands::view::fixture::{Fixture, eth0, ip},
     model::{
         network::{Link, Network},
         node::{AddressSource, Node},
+        service::{Port, Protocol, Service},
         state::State,
     },
 };
@@ -53,6 +55,52 @@ fn assert_one(start: &str, part: &str, change: impl FnOnce(&mut Facts)) {
 fn in_ipvs_mode(facts: &mut Facts, arp_ignore: u8) {
     for link in ["kube-ipvs0", "eth0"] {
         facts.host.ipv4.insert(link.into(), Ipv4Settings { arp_ignore, ..Ipv4Settings::default() });
+    }
+}
+
+fn running(facts: &mut Facts, image: &str, settings: &[&str]) {
+    let settings = settings.iter().map(|setting| (*setting).to_owned()).collect();
+    facts.api.containers = Some(vec![Container { owner: "kube-system/set".into(), image: image.into(), settings }]);
+}
+
+#[test]
+fn node_ports_on_a_held_address_are_found_in_the_table_of_ipvs() {
+    let with_table = |facts: &mut Facts, table: &str| {
+        in_ipvs_mode(facts, 1);
+        let (name, protocol) = ("".into(), Protocol::Tcp);
+        let port = Port { name, protocol, port: 80, node_port: Some(30080), target: None, target_name: None };
+        let other = Service { ports: [port].into(), ..Service::default() };
+        facts.view.cluster.apply(Update::Object(Object::Service(other.key.clone(), Some(other.into()))));
+        facts.host.held = [ip(50), "2001:db8::50".parse().unwrap()].into();
+        facts.host.virtual_servers = table.lines().filter_map(platform::virtual_server).collect();
+    };
+    let fine =
+        "Prot LocalAddress:Port Scheduler Flags\nTCP  C6336432:0050 rr\nTCP  C633640B:7580 rr\n  -> C6336432:7580 Masq";
+    assert_eq!(complaints(|facts| with_table(facts, fine)), "");
+    assert_one("Warn ipvs", "198.51.100.50; set nodePortAddresses", |facts| with_table(facts, "TCP  C6336432:7580 rr"));
+    assert_one("Warn ipvs", "2001:db8::50", |facts| {
+        with_table(facts, "UDP  [2001:0db8:0000:0000:0000:0000:0000:0050]:7580 rr")
+    });
+}
+
+#[test]
+fn cilium_matters_where_a_public_address_joins_a_private_one() {
+    let with_cilium = |facts: &mut Facts, own: &str, ours: &str| {
+        facts.host.ipv4.insert("cilium_host".into(), Ipv4Settings::default());
+        facts.host.network.links[0].addresses = vec![own.parse().unwrap()];
+        facts.host.held = [ours.parse().unwrap()].into();
+    };
+    assert_one("Warn cni", "bpf.masquerade", |facts| with_cilium(facts, "10.0.0.11/24", "192.31.196.50"));
+    assert_eq!(complaints(|facts| with_cilium(facts, "10.0.0.11/24", "10.0.0.50")), "");
+    assert_eq!(complaints(|facts| with_cilium(facts, "192.31.196.11/24", "192.31.196.50")), "");
+}
+
+#[test]
+fn flannel_before_0_28_needs_the_nodes_address() {
+    let old = "registry.example:5000/flannel-io/flannel:v0.27.4";
+    assert_one("Warn cni", "0.28", |facts| running(facts, old, &["--iface=eth0"]));
+    for (image, setting) in [(old, "--iface=$(POD_IP)"), ("flannel:v0.28.0", ""), ("flannel-cni-plugin:v0.1.0", "")] {
+        assert_eq!(complaints(|facts| running(facts, image, &[setting])), "");
     }
 }
 
@@ -122,7 +170,7 @@ fn rivals_are_found_by_their_traces() {
     assert_one("Warn rivals", "kube-vip", |facts| facts.host.programs = ["kube-vip".to_owned()].into());
     assert_one("Warn rivals", "PureLB", |facts| facts.api.groups = vec!["purelb.io".into()]);
     assert_one("Warn rivals", "--disable servicelb", |facts| {
-        facts.api.images = Some(vec![("rancher/klipper-lb:v0.4".into(), "kube-system/svclb-web".into())]);
+        running(facts, "rancher/klipper-lb:v0.4", &[]);
     });
     assert_one("Fail rivals", "198.51.100.50", |facts| {
         facts.view = cluster().agent("n1", &[(50, State::InUse)]).view()

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use serde::Serialize;
 
 use crate::{
+    claims::diagnosis::{NO_SUBNET, conflict_fix, has_no_subnet, no_subnet_fix},
     commands::{
         output::age,
         status::rows::{AddressRow, describe},
@@ -22,6 +23,8 @@ pub struct AddressStory {
     pub row: AddressRow,
     /// Why its holder took it.
     pub cause: Option<Cause>,
+    /// Why clients may not reach it, although it is held.
+    pub warning: Option<String>,
     pub fix: Option<String>,
     pub nodes: Vec<NodeStory>,
 }
@@ -36,7 +39,9 @@ pub struct NodeStory {
 impl AddressStory {
     pub fn of(view: &View, address: IpAddr) -> Self {
         let row = AddressRow::of(view, address);
-        let status = view.summary(address).source.map(|(_, entry)| entry.status);
+        let summary = view.summary(address);
+        let status = summary.source.map(|(_, entry)| entry.status);
+        let no_subnet = has_no_subnet(&view.cluster, &view.claims, &summary, |node| view.running.contains(node));
         let contenders = view.contenders(address);
         let (nodes, reports) = (view.cluster.nodes.iter(), view.cluster.reports.iter());
         let names: BTreeSet<&Name> = nodes.map(|(name, _)| name).chain(reports.map(|(name, _)| name)).collect();
@@ -49,7 +54,10 @@ impl AddressStory {
         };
         let nodes: Vec<NodeStory> = names.into_iter().map(story).collect();
         let fix = match row.state {
-            State::Held if row.reason.is_some() => State::InUse.fix().map(str::to_owned),
+            State::Held | State::InUse if row.reason.is_some() => {
+                status.map(|status| conflict_fix(&view.cluster, address, status))
+            }
+            _ if no_subnet => Some(no_subnet_fix(address).to_owned()),
             State::Pending | State::NoEligibleNode
                 if !contenders.is_empty() && contenders.iter().all(|of| of.merit.is_none()) =>
             {
@@ -59,7 +67,7 @@ impl AddressStory {
             state => state.fix().map(str::to_owned),
         };
         let cause = status.filter(|status| status.state == State::Held).and_then(|status| status.cause);
-        AddressStory { row, cause, fix, nodes }
+        AddressStory { row, cause, warning: no_subnet.then(|| format!("it {NO_SUBNET}")), fix, nodes }
     }
 }
 

@@ -23,11 +23,12 @@ pub fn render(explanation: &Explanation, colour: bool) -> String {
     preface.chain(addresses).chain(services).collect::<Vec<_>>().join("\n")
 }
 
-fn address(AddressStory { row, cause, fix, nodes }: &AddressStory, colour: bool) -> String {
+fn address(AddressStory { row, cause, warning, fix, nodes }: &AddressStory, colour: bool) -> String {
     let mut facts = Facts::default();
     let lasted = row.since.map(|since| format!(" for {}", age(now().saturating_sub(since)))).unwrap_or_default();
     facts.toned("State", [format!("{}{lasted}", row.state)], Tone::of(row.state));
     facts.add("Cause", &row.reason);
+    facts.toned("Warning", warning, Tone::Doubtful);
     facts.add("Fix", fix);
     let link = row.interface.as_ref().map(|link| format!(" on {link}")).unwrap_or_default();
     match &row.holders[..] {

@@ -5,6 +5,7 @@ mod explain;
 mod moving;
 mod shell;
 mod status;
+mod warnings;
 
 use extip_lab::*;
 

@@ -1,0 +1,74 @@
+//! What the nodes' reports, taken together, show to be wrong with an address. Events and commands share the words.
+
+use std::net::IpAddr;
+
+use super::{Claims, Summary};
+use crate::{
+    cluster::Cluster,
+    model::{
+        Name,
+        address::is_ipv6_suffix,
+        mac::Mac,
+        report::{Profile, Status},
+        state::State,
+    },
+};
+
+/// True if the address is held, yet lies on no subnet or route of a node whose agent runs.
+///
+/// It may still be routed to the nodes, so this is only a warning. Whoever names a pool's link, or binds on
+/// every node, has said how the address is reached.
+pub fn has_no_subnet(
+    cluster: &Cluster,
+    claims: &Claims,
+    summary: &Summary,
+    agent_runs: impl Fn(&Name) -> bool,
+) -> bool {
+    let Some((holder, entry)) = summary.source.filter(|_| summary.state.is_held()) else { return false };
+    let profiles = cluster.reports.iter().map(|(node, published)| (node, &published.report.profile));
+    let mut profiles = profiles.filter(|(node, _)| agent_runs(node));
+    let holder_has_links = || cluster.reports.get(holder).is_some_and(|held| !held.report.profile.links.is_empty());
+    !entry.status.every_node
+        && !profiles.any(|(_, profile)| is_on_subnet(profile, entry.address))
+        && holder_has_links()
+        && super::rules(cluster, claims, entry.address).interfaces.is_empty()
+}
+
+pub fn is_on_subnet(profile: &Profile, address: IpAddr) -> bool {
+    profile.links.iter().any(|link| link.subnet_of(address).is_some())
+}
+
+/// Follows the address, or "it".
+pub const NO_SUBNET: &str = "is on no node's subnet or route, so clients reach it only if a router sends it here";
+
+pub fn no_subnet_fix(address: IpAddr) -> &'static str {
+    match address {
+        _ if is_ipv6_suffix(address) => "write the address in full, with the nodes' IPv6 prefix",
+        IpAddr::V4(_) => {
+            "choose an address on the nodes' subnet; if this one is meant, route its subnet over the nodes' link \
+             (ip route add SUBNET dev LINK), or set its pool's interfaces"
+        }
+        IpAddr::V6(_) => {
+            "choose an address in the nodes' present IPv6 prefix, which may have changed; if this one is meant, route \
+             its subnet over the nodes' link (ip route add SUBNET dev LINK), or set its pool's interfaces"
+        }
+    }
+}
+
+/// What to do about whatever else answers for an address, given a status that is `InUse`, or `Held` with a conflict.
+pub fn conflict_fix(cluster: &Cluster, address: IpAddr, status: &Status) -> String {
+    let mac = status.detail.as_deref().and_then(|detail| detail.parse::<Mac>().ok());
+    let has_mac = |profile: &Profile| profile.links.iter().any(|link| link.mac == mac);
+    let owner = mac.and_then(|_| cluster.reports.iter().find(|(_, published)| has_mac(&published.report.profile)));
+    match owner {
+        // Linux answers ARP for an address on any interface, and NDP only on the address's own.
+        Some((node, _)) if address.is_ipv4() => format!(
+            "that MAC is the node {node}'s: if kube-proxy is in IPVS mode, set ipvs.strictARP: true and restart it; \
+             otherwise remove the address from the program that has it there"
+        ),
+        Some((node, _)) => {
+            format!("that MAC is the node {node}'s: remove the address from the program that has it there")
+        }
+        None => State::InUse.fix().unwrap_or_default().to_owned(),
+    }
+}
