@@ -13,6 +13,7 @@ mod leader;
 mod leases;
 mod model;
 mod netlink;
+mod nftables;
 mod observe;
 mod placement;
 mod pools;

@@ -40,6 +40,7 @@ announceRate: 5000
 requireClass: false
 annotateServices: false
 portGuard: true
+gatewayMark: "0x70"
 notifyUrl: []
 notifyOn: addresses
 # ADDRESS:PORT, or "off", which also drops the probes.

@@ -15,6 +15,7 @@ const FLAGS: &[(&str, &str, &str)] = &[
     ("api-server", r#"apiServer="https://192.0.2.1:6443""#, "https://192.0.2.1:6443"),
     ("dry-run", "dryRun=true", "true"),
     ("failover-time", r#"failoverTime="2s""#, "2s"),
+    ("gateway-mark", "gatewayMark=50331648", "50331648"),
     ("iface", r#"iface=["eth0","bond0.7"]"#, "eth0,bond0.7"),
     ("kubeconfig", r#"kubeconfig.secret="access""#, "/etc/extip/kubeconfig"),
     ("listen", r#"listen="[::1]:9000""#, "[::1]:9000"),

@@ -26,7 +26,7 @@ use tracing::info;
 use crate::{
     claims,
     cluster::{Change, Kind, Update},
-    model::{network::LinkIndex, text::printable},
+    model::{gateway::Replies, network::LinkIndex, text::printable},
     placement::{Action, Event, Moment},
     signals::Signals,
     wire::Wire,
@@ -155,12 +155,11 @@ impl Agent {
 
     fn binding(&self, address: IpAddr, link: LinkIndex, expires: bool) -> Binding {
         let Pipeline { cluster, claims, .. } = &self.pipeline;
-        let open_ports = if self.pipeline.is_synced() && claims.is_claimed(address) {
-            claims::open_ports(cluster, claims, address).map_or(OpenPorts::All, OpenPorts::Only)
-        } else {
-            OpenPorts::Unchanged
-        };
-        Binding { address, link, expires, open_ports }
+        if !(self.pipeline.is_synced() && claims.is_claimed(address)) {
+            return Binding { address, link, expires, open_ports: OpenPorts::Unchanged, replies: Replies::Unchanged };
+        }
+        let open_ports = claims::open_ports(cluster, claims, address).map_or(OpenPorts::All, OpenPorts::Only);
+        Binding { address, link, expires, open_ports, replies: claims::replies(cluster, claims, address) }
     }
 
     /// An address is announced only once its notice is read, and a whole turn for each would take seconds in all.

@@ -106,6 +106,7 @@ fn worker_settings(flags: &AgentFlags) -> worker::Settings {
         resync: (flags.resync != Duration::ZERO).then_some(flags.resync),
         lifetime: flags.address_lifetime,
         port_guard: flags.port_guard,
+        gateway_mark: flags.gateway_mark,
         dry_run: flags.dry_run,
     }
 }

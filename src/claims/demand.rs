@@ -20,6 +20,7 @@ pub fn rules(cluster: &Cluster, claims: &Claims, address: IpAddr) -> Rules {
     if let Some(pool) = services.clone().find_map(|service| cluster.pool_of(service, address)) {
         rules.selectors.extend(pool.rules.node_selector.clone());
         rules.interfaces = pool.rules.interfaces.clone();
+        rules.gateway = pool.rules.gateway_for(address).map(|gateway| gateway.ip());
     } else {
         let mut grants = services.clone().flat_map(|service| &service.balancer).flat_map(|balancer| balancer.grants());
         let grant = grants.find(|grant| grant.address == address);

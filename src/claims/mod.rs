@@ -2,6 +2,7 @@
 
 mod demand;
 pub mod diagnosis;
+mod replies;
 mod screen;
 mod summary;
 
@@ -15,6 +16,7 @@ use crate::{
     },
 };
 pub use demand::{open_ports, rules};
+pub use replies::replies;
 pub use screen::Screen;
 pub use summary::{Summary, summarise};
 

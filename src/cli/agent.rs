@@ -11,7 +11,7 @@ use regex_lite::Regex;
 
 use super::{observe::ObserveFlags, values, variable};
 use crate::{
-    model::{Name, address::AddressRange, selector::Selector},
+    model::{Name, address::AddressRange, gateway::MarkMask, selector::Selector},
     observe::webhooks::Scope,
     placement::Mode,
     watch::Filter,
@@ -68,6 +68,9 @@ pub struct AgentFlags {
     /// Let only ICMP and its Services' ports reach the host through an address
     #[arg(long, env = "EXTIP_PORT_GUARD", value_name = "on|off", default_value = "on", action = clap::ArgAction::Set, value_parser = values::switch)]
     pub port_guard: bool,
+    /// Bits of the packet mark that steer replies to a pool's gateways
+    #[arg(long, env = "EXTIP_GATEWAY_MARK", value_name = "MASK", default_value_t = MarkMask::DEFAULT)]
+    pub gateway_mark: MarkMask,
     #[command(flatten)]
     pub observe: ObserveFlags,
 }

@@ -8,6 +8,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("--announce-rate", "5000"),
     ("--api-server", "https://198.51.100.2:6443"),
     ("--failover-time", "300ms"),
+    ("--gateway-mark", "0x70"),
     ("--iface", "eth0"),
     ("--kubeconfig", "/etc/kubernetes/admin.conf"),
     ("--listen", "127.0.0.1:9477"),

@@ -3,7 +3,6 @@
 //! `policy` knows what the table's sets should hold, and is pure; `rules` spells out the table; `table`
 //! talks to the kernel. This file keeps the kernel's copy true. No failure here stops an address being served.
 
-mod numbers;
 mod policy;
 mod rules;
 mod table;
@@ -23,9 +22,9 @@ use tracing::{info, warn};
 pub use self::policy::Port;
 use self::{
     policy::{Edit, Policy},
-    table::{Damage, Table},
+    table::GuardTable,
 };
-use crate::netlink::Doorbell;
+use crate::{netlink::Doorbell, nftables::Damage};
 
 /// The least time between two repairs, after a change to our table and after missed notifications.
 const PAUSE_IF_CHANGED: Duration = Duration::from_millis(250);
@@ -37,7 +36,7 @@ const QUIET: Duration = Duration::from_secs(600);
 
 pub struct Guard {
     policy: Policy,
-    table: Table,
+    table: GuardTable,
     doorbell: Doorbell,
     damage: Option<Damage>,
     last_repair: Instant,
@@ -48,19 +47,21 @@ pub struct Guard {
 
 /// Tries the whole table in a transaction that is never committed.
 pub fn supported() -> anyhow::Result<()> {
-    Table::open().and_then(|mut table| table.rehearse()).context("the kernel refuses the port guard's nftables table")
+    GuardTable::open()
+        .and_then(|mut table| table.rehearse())
+        .context("the kernel refuses the port guard's nftables table")
 }
 
 /// Removes our table, if there is one.
 pub fn remove() -> anyhow::Result<()> {
-    let Ok(mut table) = Table::open() else { return Ok(()) };
+    let Ok(mut table) = GuardTable::open() else { return Ok(()) };
     table.remove().context("cannot remove the nftables table \"inet extip\"")
 }
 
 impl Guard {
     /// Takes over the table as an earlier agent left it, keeping the entries of the addresses that are still bound.
     pub fn start(bound: impl Fn(IpAddr) -> bool, own: BTreeSet<IpAddr>) -> Option<Guard> {
-        let opened = Table::open().and_then(|mut table| Ok((table.listen()?, table)));
+        let opened = GuardTable::open().and_then(|mut table| Ok((table.listen()?, table)));
         let (doorbell, mut table) = opened.inspect_err(|error| warn_unguarded(error, " and restart the agent")).ok()?;
         let mut policy = Policy::default();
         // Whatever cannot be read is set again by the first order for its address.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     policy::{Edit, Element},
     remove, supported,
-    table::Table,
+    table::GuardTable,
 };
 use crate::{
     model::service::Protocol::{Sctp, Tcp, Udp},
@@ -31,7 +31,7 @@ fn entries(address: &str, ports: &[super::Port]) -> BTreeSet<Element> {
 /// None if there is no table.
 fn in_kernel() -> Option<BTreeSet<Element>> {
     let mut elements = BTreeSet::new();
-    Table::open().unwrap().elements(|element| _ = elements.insert(element)).ok().map(|()| elements)
+    GuardTable::open().unwrap().elements(|element| _ = elements.insert(element)).ok().map(|()| elements)
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn a_table_that_is_deleted_or_edited_is_restored() {
         remove().unwrap();
         eventually("the table is back", || in_kernel() == intact).await;
         let edits = [Edit::Delete(Element::Guarded(ip("192.0.2.7"))), Edit::Add(Element::Guarded(ip("192.0.2.2")))];
-        Table::open().unwrap().edit(edits.into_iter()).unwrap();
+        GuardTable::open().unwrap().edit(edits.into_iter()).unwrap();
         eventually("the edits are undone", || in_kernel() == intact).await;
     });
 }

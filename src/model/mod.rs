@@ -8,6 +8,7 @@ pub mod compact;
 pub mod dense;
 pub mod endpoints;
 pub mod frame;
+pub mod gateway;
 pub mod hash;
 pub mod leader;
 pub mod limits;

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use ipnetwork::IpNetwork;
+
 use super::{
     Name,
     address_set::AddressSet,
@@ -34,6 +36,8 @@ pub struct PoolRules {
     pub service_selector: Option<Selector>,
     pub node_selector: Option<Selector>,
     pub interfaces: Vec<Name>,
+    /// At most one for each family, each with its subnet's prefix length.
+    pub gateways: Vec<IpNetwork>,
     /// What is wrong with the spec. Such a pool hands out nothing.
     pub fault: Option<String>,
 }
@@ -53,6 +57,10 @@ pub struct PoolStatus {
 impl PoolRules {
     pub fn contains(&self, address: IpAddr) -> bool {
         self.addresses.contains(address)
+    }
+
+    pub fn gateway_for(&self, address: IpAddr) -> Option<IpNetwork> {
+        self.gateways.iter().copied().find(|gateway| gateway.is_ipv4() == address.is_ipv4())
     }
 
     pub fn avoids(&self, address: IpAddr) -> bool {

@@ -1,5 +1,7 @@
 //! What an address's Services and pool ask of the node that holds it.
 
+use std::net::IpAddr;
+
 use super::{Name, endpoints::Health, selector::Selector};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -10,6 +12,8 @@ pub struct Rules {
     pub preferred: Vec<Name>,
     /// If any are given, the link must have one of these names.
     pub interfaces: Vec<Name>,
+    /// The pool's gateway, which can show that the link works where the node has no route over it.
+    pub gateway: Option<IpAddr>,
     pub locality: Locality,
 }
 

@@ -144,7 +144,11 @@ impl Placement {
     }
 
     fn review_claimed(&mut self, address: IpAddr, slot: &mut Slot, rules: &Rules) -> Outcome {
-        let every_node = self.is_every_node(choose_link(&self.profile.links, address, &rules.interfaces));
+        let link = choose_link(&self.profile.links, address, &rules.interfaces);
+        if let Some((link, gateway)) = link.zip(rules.gateway) {
+            self.liveness.remember_gateway(link.index, gateway);
+        }
+        let every_node = self.is_every_node(link);
         if let Phase::Holding(hold) = &mut slot.phase {
             let ranking = self.rank(address, rules, None, every_node);
             if let Some(outcome) = self.review_hold(address, hold, &mut slot.queued, rules, &ranking, every_node) {

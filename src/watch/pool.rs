@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ipnetwork::IpNetwork;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,8 +15,9 @@ use crate::{
     cluster::Object,
     model::{
         Name,
-        address::{AddressRange, is_ipv6_suffix, unreachable},
+        address::{AddressRange, is_broadcast_of, is_ipv6_suffix, unreachable},
         address_set::{AddressSet, Family},
+        gateway::parse_gateway,
         limits::RANGES_PER_POOL,
         pool::{Pool, PoolRules, PoolStatus},
         selector::{Requirement, Selector, Test},
@@ -48,6 +50,8 @@ pub struct PoolSpec {
     pub node_selector: Option<LabelSelector>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub interfaces: Vec<Name>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gateways: Vec<String>,
 }
 
 /// The spec and the status are read apart, so that a pool with a fault in either can still report it.
@@ -119,6 +123,8 @@ impl PoolSpec {
         let mut faults = Vec::new();
         let addresses = ranges("addresses", &self.addresses, &mut faults);
         let addresses = addresses.without(&ranges("exclude", &self.exclude, &mut faults));
+        let gateways = gateways(&self.gateways, &mut faults);
+        let addresses = addresses.without(&gateways.iter().flat_map(|gateway| not_for_hosts(*gateway)).collect());
         if addresses.is_empty() && faults.is_empty() {
             faults.push("it has no address that is not excluded".to_owned());
         }
@@ -139,6 +145,7 @@ impl PoolSpec {
             service_selector: selector("serviceSelector", &self.service_selector),
             node_selector: selector("nodeSelector", &self.node_selector),
             interfaces,
+            gateways,
             fault: (!faults.is_empty()).then(|| printable(&faults.join("; "))),
         }
     }
@@ -163,6 +170,26 @@ fn ranges(field: &str, typed: &[String], faults: &mut Vec<String>) -> AddressSet
     }
     let parsed = typed.iter().take(RANGES_PER_POOL).map(|range| range.parse::<AddressRange>());
     parsed.filter_map(|range| range.map_err(|fault| faults.push(format!("{field}: {fault}"))).ok()).collect()
+}
+
+fn gateways(typed: &[String], faults: &mut Vec<String>) -> Vec<IpNetwork> {
+    let mut gateways: Vec<IpNetwork> = Vec::new();
+    for gateway in typed.iter().map(|text| parse_gateway(text)) {
+        match gateway {
+            Ok(gateway) if gateways.iter().any(|first| first.is_ipv4() == gateway.is_ipv4()) => {
+                faults.push(format!("gateways: {gateway} is a second one of its family; give at most one for each"))
+            }
+            Ok(gateway) => gateways.push(gateway),
+            Err(fault) => faults.push(format!("gateways: {fault}")),
+        }
+    }
+    gateways
+}
+
+/// The gateway's own address, and the first and last of an IPv4 subnet.
+fn not_for_hosts(gateway: IpNetwork) -> impl Iterator<Item = AddressRange> {
+    let ends = is_broadcast_of(gateway, gateway.broadcast()).then(|| [gateway.network(), gateway.broadcast()]);
+    ends.into_iter().flatten().chain([gateway.ip()]).map(|address| AddressRange { first: address, last: address })
 }
 
 pub fn read_selector(raw: &LabelSelector) -> Result<Selector, String> {
@@ -214,6 +241,8 @@ mod tests {
             (json!({"addresses": good, "nodeSelector": odd_operator}), "nodeSelector: \"Near\""),
             (json!({"addresses": vec!["198.51.100.1"; RANGES_PER_POOL + 1]}), "more than 1024"),
             (json!({"addresses": good, "interfaces": ["eth0, eth1"]}), "interfaces: \"eth0, eth1\""),
+            (json!({"addresses": good, "gateways": ["203.0.113.1"]}), "gateways: \"203.0.113.1\" needs"),
+            (json!({"addresses": good, "gateways": ["203.0.113.1/24", "192.0.2.1/24"]}), "a second one"),
             (json!({"addresses": 5}), "cannot read the spec"),
         ] {
             let fault = fault_of(spec).unwrap();

@@ -33,6 +33,7 @@ pub fn event(message: Message) -> Option<Event> {
         libc::RTM_NEWROUTE | libc::RTM_DELROUTE => {
             routes::is_of_interest(message.payload).then_some(Event::RoutesChanged)
         }
+        libc::RTM_DELRULE => routes::is_our_rule(message.payload).then_some(Event::RoutesChanged),
         _ => None,
     }
 }
@@ -90,10 +91,10 @@ pub fn interface(payload: &[u8]) -> Option<Interface> {
     })
 }
 
-pub fn promotes_secondaries(link: &[u8]) -> Option<bool> {
+pub fn ipv4_option(link: &[u8], option: u16) -> Option<u32> {
     let families = attribute(link.get(LINK_HEADER..)?, libc::IFLA_AF_SPEC)?;
     let options = attribute(attribute(families, libc::AF_INET as u16)?, IFLA_INET_CONF)?;
-    Some(number(options.get(usize::from(PROMOTE_SECONDARIES - 1) * 4..)?)? != 0)
+    number(options.get(usize::from(option - 1) * 4..)?)
 }
 
 pub fn number(bytes: &[u8]) -> Option<u32> {

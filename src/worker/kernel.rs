@@ -28,7 +28,7 @@ use crate::{
 const RTNH_F_ONLINK: u32 = 4;
 
 pub struct Kernel {
-    socket: Socket,
+    pub socket: Socket,
 }
 
 /// A socket that hears of links, addresses and the routes that may concern us.
@@ -39,6 +39,8 @@ pub fn listen() -> io::Result<Socket> {
         libc::RTNLGRP_IPV6_IFADDR,
         libc::RTNLGRP_IPV4_ROUTE,
         libc::RTNLGRP_IPV6_ROUTE,
+        libc::RTNLGRP_IPV4_RULE,
+        libc::RTNLGRP_IPV6_RULE,
     ];
     let listener = Socket::subscribe(NETLINK_ROUTE, &groups)?;
     // A CNI or a routing daemon changes routes all day. Those to single hosts, and IPv4 ones by a next hop,
@@ -118,7 +120,7 @@ impl Kernel {
     }
 
     /// Streams the unicast routes of every table, each with its bytes.
-    fn each_route(&mut self, mut each: impl FnMut(RouteMessage, &[u8])) -> io::Result<()> {
+    pub fn each_route(&mut self, mut each: impl FnMut(RouteMessage, &[u8])) -> io::Result<()> {
         for (address_family, ipv4) in [(AddressFamily::Inet, true), (AddressFamily::Inet6, false)] {
             let filter = RouteHeader { address_family, table: 0, kind: RouteType::Unicast, ..RouteHeader::default() };
             let dump = self.socket.query(Request::new(libc::RTM_GETROUTE, NLM_F_DUMP, &filter), |reply| {
@@ -189,17 +191,26 @@ impl Kernel {
 
     /// Looks first, because setting it wakes every listener; and every time, because nothing tells of a reset.
     fn promote_secondaries(&mut self, index: LinkIndex) -> io::Result<()> {
-        let link = LinkHeader { index, ..LinkHeader::default() };
-        let mut promotes = None;
-        let request = Request::new(libc::RTM_GETLINK, NLM_F_ACK, &link);
-        self.socket.query(request, |reply| promotes = decode::promotes_secondaries(reply.payload))?;
-        if promotes == Some(true) {
+        if self.ipv4_option(index, PROMOTE_SECONDARIES)?.is_some_and(|value| value != 0) {
             return Ok(());
         }
-        let mut request = Request::new(libc::RTM_SETLINK, NLM_F_ACK, &link);
+        self.set_ipv4_option(index, PROMOTE_SECONDARIES, 1)
+    }
+
+    /// One of `net.ipv4.conf.LINK`, by its `IPV4_DEVCONF` number.
+    pub fn ipv4_option(&mut self, index: LinkIndex, option: u16) -> io::Result<Option<u32>> {
+        let mut value = None;
+        let request = Request::new(libc::RTM_GETLINK, NLM_F_ACK, &LinkHeader { index, ..LinkHeader::default() });
+        self.socket.query(request, |reply| value = decode::ipv4_option(reply.payload, option))?;
+        Ok(value)
+    }
+
+    /// A pod's `/proc/sys` is read-only, and netlink is not.
+    pub fn set_ipv4_option(&mut self, index: LinkIndex, option: u16, value: u32) -> io::Result<()> {
+        let mut request = Request::new(libc::RTM_SETLINK, NLM_F_ACK, &LinkHeader { index, ..LinkHeader::default() });
         request.nest(libc::IFLA_AF_SPEC, |families| {
             families.nest(libc::AF_INET as u16, |ipv4| {
-                ipv4.nest(IFLA_INET_CONF, |options| _ = options.put(PROMOTE_SECONDARIES, &1_u32.to_ne_bytes()));
+                ipv4.nest(IFLA_INET_CONF, |options| _ = options.put(option, &value.to_ne_bytes()));
             });
         });
         self.socket.execute(request)

@@ -25,6 +25,8 @@ const DUMP_ATTEMPTS: usize = 500;
 
 pub struct Mirror {
     pub ledger: Ledger,
+    /// The routes were read again, so those that we have laid may need repair.
+    pub routes_were_read: bool,
     kernel: Kernel,
     listener: Socket,
     /// Notifications were lost, so no mark can be trusted before the next dump.
@@ -43,7 +45,8 @@ impl Mirror {
         let keeps_protocol = kernel.knows_attribute(decode::IFA_PROTO).unwrap_or(false);
         let ledger = Ledger::new(settings, keeps_protocol, Instant::now(), fastrand::u64(..));
         let (dry_run, fragile_routes) = (settings.dry_run, BTreeMap::new());
-        let mut mirror = Mirror { ledger, kernel, listener, blind: true, dry_run, fragile_routes };
+        let mut mirror =
+            Mirror { ledger, routes_were_read: false, kernel, listener, blind: true, dry_run, fragile_routes };
         mirror.insist()?;
         Ok(mirror)
     }
@@ -141,6 +144,7 @@ impl Mirror {
             self.fragile_routes.remove(&link).iter().flatten().for_each(|route| self.kernel.restore_route(route));
         }
         self.ledger.host.set_routes(self.kernel.routes()?);
+        self.routes_were_read = true;
         if !self.dry_run {
             let links = self.ledger.host.routed_without_address().into_iter();
             self.fragile_routes =

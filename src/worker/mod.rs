@@ -6,6 +6,7 @@
 mod decode;
 mod facts;
 mod fights;
+mod gateways;
 mod host;
 mod kernel;
 mod ledger;
@@ -26,6 +27,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::{kernel::Kernel, mirror::Mirror, outbox::Outbox};
 use crate::model::{
     Name,
+    gateway::{MarkMask, Replies},
     network::{LinkIndex, Network},
     service::Protocol,
 };
@@ -41,6 +43,7 @@ pub struct Settings {
     pub resync: Option<Duration>,
     pub lifetime: Duration,
     pub port_guard: bool,
+    pub gateway_mark: MarkMask,
     pub dry_run: bool,
 }
 
@@ -50,6 +53,7 @@ pub struct Binding {
     pub link: LinkIndex,
     pub expires: bool,
     pub open_ports: OpenPorts,
+    pub replies: Replies,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -151,7 +155,7 @@ impl Worker {
     }
 }
 
-/// Removes every address that carries our mark, and the port guard's table. Returns the addresses.
+/// Removes every address that carries our mark, our nftables tables, and our routes and rules. Returns the addresses.
 pub async fn cleanup(dry_run: bool) -> anyhow::Result<Vec<(IpNetwork, Name)>> {
     if !dry_run {
         check_kernel()?;
@@ -164,6 +168,7 @@ pub async fn cleanup(dry_run: bool) -> anyhow::Result<Vec<(IpNetwork, Name)>> {
     }
     if !dry_run {
         crate::guard::remove()?;
+        gateways::remove().context("cannot remove the routes and rules for pools' gateways")?;
     }
     Ok(marked)
 }
@@ -199,6 +204,7 @@ impl Settings {
             resync: None,
             lifetime: Duration::ZERO,
             port_guard: false,
+            gateway_mark: MarkMask::DEFAULT,
             dry_run: true,
         }
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Binding, OpenPorts, Order};
-use crate::model::{compact::CompactMap, network::LinkIndex};
+use crate::model::{compact::CompactMap, gateway::Replies, network::LinkIndex};
 
 #[derive(Default)]
 pub struct Outbox {
@@ -18,7 +18,7 @@ pub struct Outbox {
 
 /// An order without its address, which is the key.
 enum Waiting {
-    Place { create: bool, link: LinkIndex, expires: bool, open_ports: OpenPorts },
+    Place { create: bool, link: LinkIndex, expires: bool, open_ports: OpenPorts, replies: Replies },
     Unbind,
 }
 
@@ -41,8 +41,8 @@ impl Outbox {
         self.last_sent = Some(address);
         Some(match self.waiting.remove(&address)? {
             Waiting::Unbind => Order::Unbind(address),
-            Waiting::Place { create, link, expires, open_ports } => {
-                let binding = Binding { address, link, expires, open_ports };
+            Waiting::Place { create, link, expires, open_ports, replies } => {
+                let binding = Binding { address, link, expires, open_ports, replies };
                 if create { Order::Bind(binding) } else { Order::Adjust(binding) }
             }
         })
@@ -56,18 +56,21 @@ impl Outbox {
         self.len() == 0
     }
 
-    fn place(&mut self, Binding { address, link, expires, mut open_ports }: Binding, mut create: bool) {
+    fn place(&mut self, Binding { address, link, expires, mut open_ports, mut replies }: Binding, mut create: bool) {
         match self.waiting.get(&address) {
             Some(Waiting::Unbind) if !create => return,
-            Some(Waiting::Place { create: earlier, open_ports: earlier_ports, .. }) => {
+            Some(Waiting::Place { create: earlier, open_ports: earlier_ports, replies: earlier_replies, .. }) => {
                 create |= earlier;
                 if open_ports == OpenPorts::Unchanged {
                     open_ports = earlier_ports.clone();
                 }
+                if replies == Replies::Unchanged {
+                    replies = *earlier_replies;
+                }
             }
             _ => {}
         }
-        self.waiting.insert(address, Waiting::Place { create, link, expires, open_ports });
+        self.waiting.insert(address, Waiting::Place { create, link, expires, open_ports, replies });
     }
 }
 
@@ -80,7 +83,7 @@ mod tests {
     };
 
     fn binding(host: u8, link: LinkIndex, open_ports: OpenPorts) -> Binding {
-        Binding { address: [198, 51, 100, host].into(), link, expires: false, open_ports }
+        Binding { address: [198, 51, 100, host].into(), link, expires: false, open_ports, replies: Replies::Unchanged }
     }
 
     #[test]

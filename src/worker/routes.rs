@@ -27,6 +27,7 @@ pub const RTM_GETNEXTHOP: u16 = 106;
 pub const NEXT_HOP_HEADER: usize = 8;
 const RTA_VIA: u16 = 18;
 const RTA_NH_ID: u16 = 30;
+const FRA_PROTOCOL: u16 = 21;
 const NHA_ID: u16 = 1;
 const NHA_GROUP: u16 = 2;
 const NHA_OIF: u16 = 5;
@@ -61,6 +62,11 @@ pub fn is_of_interest(payload: &[u8]) -> bool {
             || route.needs_objects()
             || !route.for_choosing_a_link(&NextHopObjects::default()).is_empty()
     })
+}
+
+/// A rule's header is as long as a route's.
+pub fn is_our_rule(payload: &[u8]) -> bool {
+    payload.get(ROUTE_HEADER..).and_then(|body| attribute(body, FRA_PROTOCOL)) == Some(&[PROTOCOL])
 }
 
 impl<'a> RouteMessage<'a> {

@@ -8,6 +8,7 @@ use tracing::{info, warn};
 
 use super::{
     Found, Notice, OpenPorts, Order, Settings, check_kernel,
+    gateways::Gateways,
     ledger::{Ledger, Report, Stale},
     mirror::{DUMP_PAUSE, Mirror},
 };
@@ -33,6 +34,8 @@ struct Thread {
     news: Doorbell,
     mirror: Mirror,
     guard: Option<Guard>,
+    /// Unset in a dry run.
+    gateways: Option<Gateways>,
     inbox: mpsc::Receiver<Order>,
     outlet: Outlet,
     /// The names given by `--iface`.
@@ -80,6 +83,10 @@ impl Thread {
         Ok(Thread {
             news: mirror.doorbell()?,
             guard: start_guard(settings, &mirror.ledger),
+            gateways: (!settings.dry_run)
+                .then(|| Gateways::start(settings.gateway_mark, |address| mirror.ledger.wants(address)))
+                .transpose()
+                .context("cannot read the routes for pools' gateways")?,
             mirror,
             inbox,
             outlet,
@@ -97,7 +104,7 @@ impl Thread {
     async fn work(&mut self) -> anyhow::Result<()> {
         loop {
             self.take_orders();
-            self.commit_guard();
+            self.commit_rules();
             self.make_changes()?;
             if self.next_resync.is_some_and(|due| due <= Instant::now()) {
                 self.mirror.ledger.stale = Stale::EVERYTHING;
@@ -105,7 +112,7 @@ impl Thread {
             }
             let current = self.mirror.refresh()?;
             self.report().await;
-            self.commit_guard();
+            self.commit_rules();
             if self.outlet.is_closed() {
                 return Ok(());
             }
@@ -134,6 +141,7 @@ impl Thread {
             Order::Unbind(address) => return ledger.unbind(address),
             Order::Renew => return ledger.renew(Instant::now()),
         };
+        self.gateways.iter_mut().for_each(|gateways| gateways.set(binding.address, binding.link, binding.replies));
         match (&mut self.guard, binding.open_ports) {
             (Some(guard), OpenPorts::Only(ports)) => guard.set(binding.address, Some(&ports)),
             (Some(guard), OpenPorts::All) => guard.set(binding.address, None),
@@ -141,8 +149,11 @@ impl Thread {
         }
     }
 
-    fn commit_guard(&mut self) {
+    fn commit_rules(&mut self) {
         self.guard.iter_mut().for_each(Guard::commit);
+        if let Some(gateways) = &mut self.gateways {
+            gateways.commit(&self.mirror.ledger.host, std::mem::take(&mut self.mirror.routes_were_read));
+        }
     }
 
     fn make_changes(&mut self) -> anyhow::Result<()> {
@@ -184,7 +195,10 @@ impl Thread {
             match report {
                 Report::Notice(notice) => self.tell(notice).await,
                 Report::Released(address) if self.mirror.ledger.wants(address) => {}
-                Report::Released(address) => self.guard.iter_mut().for_each(|guard| guard.set(address, None)),
+                Report::Released(address) => {
+                    self.guard.iter_mut().for_each(|guard| guard.set(address, None));
+                    self.gateways.iter_mut().for_each(|gateways| gateways.release(address));
+                }
                 Report::Warning(text) => warn!("{}", printable(&text)),
             }
         }
@@ -216,6 +230,7 @@ impl Thread {
             ledger.is_renewing().then_some(self.next_renewal),
             (self.current_load() != self.load).then_some(self.next_load),
             self.guard.as_ref().and_then(Guard::next_due),
+            self.gateways.as_ref().and_then(Gateways::next_due),
             self.next_resync,
         ];
         reasons.into_iter().flatten().min()
@@ -238,10 +253,17 @@ impl Thread {
                 None => std::future::pending().await,
             }
         };
+        let marking_changed = async {
+            match self.gateways.as_ref().and_then(Gateways::doorbell) {
+                Some(doorbell) => doorbell.rung().await,
+                None => std::future::pending().await,
+            }
+        };
         let order = tokio::select! {
             order = self.inbox.recv() => order,
             news = self.news.rung() => news.map(|()| None)?,
             news = rules_changed => news.map(|()| None)?,
+            news = marking_changed => news.map(|()| None)?,
             () = alarm => None,
         };
         order.into_iter().for_each(|order| self.obey(order));

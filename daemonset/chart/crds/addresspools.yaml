@@ -147,6 +147,18 @@ spec:
                   type: array
                   maxItems: 64
                   items: {type: string, minLength: 1, maxLength: 15}
+                gateways:
+                  description: >-
+                    Replies leave by the link that the request came in on, through this router. At most one for each
+                    family, with its subnet's prefix length.
+                  type: array
+                  maxItems: 2
+                  items:
+                    type: string
+                    maxLength: 64
+                    x-kubernetes-validations:
+                      - rule: "self.contains('/')"
+                        message: must be the router's address with its subnet's prefix length, such as 203.0.113.1/24
             status:
               type: object
               properties:

@@ -35,6 +35,7 @@ host: {{ quote $host }}
   "api-server" .apiServer
   "dry-run" .dryRun
   "failover-time" .failoverTime
+  "gateway-mark" (and .gatewayMark (kindIs "string" .gatewayMark | ternary .gatewayMark (int64 .gatewayMark)))
   "iface" .iface
   "kubeconfig" (and .kubeconfig.secret "/etc/extip/kubeconfig")
   "log-format" .logFormat

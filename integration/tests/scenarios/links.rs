@@ -1,6 +1,7 @@
 //! Which link an address goes on, on nodes that have bridges, VLANs, dummy links and pods.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use extip_lab::*;
 
@@ -81,6 +82,7 @@ fn nothing_is_bound_elsewhere_while_the_named_interface_is_gone() {
 
     lab.node(1).agent().eventually_logs(&["WARN", "203.0.113.50", "NoEligibleNode"]);
     lab.node(1).eventually_holds_nothing();
+    throughout(Duration::from_secs(3), "it is not bound on another link", || lab.node(1).held().is_empty());
 }
 
 #[scenario]

@@ -11,6 +11,7 @@ mod eligibility;
 mod events;
 mod failover;
 mod flood;
+mod gateways;
 mod limits;
 mod links;
 mod monitoring;

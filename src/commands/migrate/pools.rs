@@ -75,6 +75,7 @@ fn spec(pool: &IpAddressPool, layer2: &[&Advertisement], lose: &mut impl FnMut(S
         lose("which interface goes with which nodes; its L2Advertisements are merged".to_owned());
     }
     PoolSpec {
+        gateways: Vec::new(),
         addresses: pool.addresses.clone(),
         exclude: Vec::new(),
         auto_assign: pool.auto_assign.filter(|automatic| !automatic),

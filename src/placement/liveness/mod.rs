@@ -150,6 +150,10 @@ impl Liveness {
         self.reach.entry(link).or_default().remember(mac, address);
     }
 
+    pub fn remember_gateway(&mut self, link: LinkIndex, gateway: IpAddr) {
+        self.reach.entry(link).or_default().pool_gateway = Some(gateway);
+    }
+
     /// Someone answered us on `link`.
     pub fn witness(&mut self, link: LinkIndex, now: Moment) {
         if !self.reach.entry(link).or_default().witness(now) {

@@ -29,6 +29,8 @@ pub struct Reach {
     next_ask: Moment,
     next_call: Moment,
     neighbours: VecDeque<(Mac, IpAddr)>,
+    /// The latest that a pool has named for this link.
+    pub pool_gateway: Option<IpAddr>,
 }
 
 impl Reach {
@@ -94,7 +96,8 @@ impl Reach {
     }
 
     pub fn questions(&self, link: &Link) -> impl Iterator<Item = Frame> {
-        let gateways = link.gateways.iter().take(2).map(|gateway| (Mac::BROADCAST, *gateway));
+        let gateways =
+            link.gateways.iter().copied().chain(self.pool_gateway).take(2).map(|gateway| (Mac::BROADCAST, gateway));
         gateways.chain(self.neighbours.iter().copied()).map(|(to, target)| Frame {
             from: link.mac.unwrap_or_default(),
             to,

@@ -52,7 +52,7 @@ fn fuzzed_messages_are_read_or_ignored() {
             objects.add(&payload);
             let routes = RouteMessage::parse(&payload).map(|route| route.for_choosing_a_link(&objects));
             assert!(routes.unwrap_or_default().len() <= payload.len() / 8);
-            decode::promotes_secondaries(&payload);
+            decode::ipv4_option(&payload, decode::PROMOTE_SECONDARIES);
             is_event(kind, &payload)
         });
     }

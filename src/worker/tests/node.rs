@@ -18,7 +18,10 @@ use rtnetlink::{
 };
 
 use crate::{
-    model::network::LinkIndex,
+    model::{
+        gateway::{MarkMask, Replies},
+        network::LinkIndex,
+    },
     netlink::{Request, Socket, attribute},
     worker::{
         Binding, Notice, OpenPorts, Order, Settings, Worker,
@@ -51,11 +54,26 @@ pub fn slot(link: LinkIndex, cidr: &str) -> Slot {
 
 pub fn settings(mask4: u8, mask6: u8) -> Settings {
     let lifetime = Duration::from_secs(300);
-    Settings { interfaces: Vec::new(), mask4, mask6, resync: None, lifetime, port_guard: false, dry_run: false }
+    Settings {
+        interfaces: Vec::new(),
+        mask4,
+        mask6,
+        resync: None,
+        lifetime,
+        port_guard: false,
+        gateway_mark: MarkMask::DEFAULT,
+        dry_run: false,
+    }
 }
 
 pub fn binding(link: LinkIndex, address: &str) -> Binding {
-    Binding { address: ip(address), link, expires: false, open_ports: OpenPorts::Unchanged }
+    Binding {
+        address: ip(address),
+        link,
+        expires: false,
+        open_ports: OpenPorts::Unchanged,
+        replies: Replies::Unchanged,
+    }
 }
 
 pub async fn start(settings: Settings) -> Worker {
