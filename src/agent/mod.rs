@@ -158,7 +158,8 @@ impl Agent {
         if !(self.pipeline.is_synced() && claims.is_claimed(address)) {
             return Binding { address, link, expires, open_ports: OpenPorts::Unchanged, replies: Replies::Unchanged };
         }
-        let open_ports = claims::open_ports(cluster, claims, address).map_or(OpenPorts::All, OpenPorts::Only);
+        let open_ports = claims::open_ports(cluster, claims, address, |own| self.pipeline.is_own(own));
+        let open_ports = open_ports.map_or(OpenPorts::All, OpenPorts::Only);
         Binding { address, link, expires, open_ports, replies: claims::replies(cluster, claims, address) }
     }
 
@@ -195,7 +196,7 @@ impl Agent {
                 Change::Service { key, old } => {
                     if let Some(service) = self.pipeline.cluster.services.get(key) {
                         self.journal.faults(old.as_deref(), service);
-                        if service.local && service.skipped.is_none() {
+                        if service.needs_endpoints() {
                             self.watches.need(Kind::EndpointSlices, &mut self.background);
                         }
                     }

@@ -9,7 +9,7 @@ use crate::{
         Name,
         endpoints::Health,
         rules::{Locality, Rules},
-        service::{Protocol, Service},
+        service::Service,
     },
 };
 
@@ -34,20 +34,6 @@ pub fn rules(cluster: &Cluster, claims: &Claims, address: IpAddr) -> Rules {
         rules.locality = Locality::Unknown;
     }
     rules
-}
-
-/// The ports that may reach the host through `address`, or `None` if a Service turns the guard off.
-pub fn open_ports(cluster: &Cluster, claims: &Claims, address: IpAddr) -> Option<Box<[(Protocol, u16)]>> {
-    let mut ports = Vec::new();
-    for service in claims.services(cluster, address).filter(|service| service.is_proxied()) {
-        if service.options.as_ref().is_some_and(|options| options.unguarded) {
-            return None;
-        }
-        ports.extend(service.ports.iter().map(|port| (port.protocol, port.port)));
-    }
-    ports.sort_unstable();
-    ports.dedup();
-    Some(ports.into())
 }
 
 fn locality<'a>(cluster: &Cluster, address: IpAddr, services: impl Iterator<Item = &'a Service>) -> Locality {

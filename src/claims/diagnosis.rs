@@ -16,8 +16,8 @@ use crate::{
 
 /// True if the address is held, yet lies on no subnet or route of a node whose agent runs.
 ///
-/// It may still be routed to the nodes, so this is only a warning. Whoever names a pool's link, or binds on
-/// every node, has said how the address is reached.
+/// It may still be routed to the nodes, so this is only a warning. Whoever names a pool's link or gateway, or
+/// binds on every node, has said how the address is reached.
 pub fn has_no_subnet(
     cluster: &Cluster,
     claims: &Claims,
@@ -28,10 +28,14 @@ pub fn has_no_subnet(
     let profiles = cluster.reports.iter().map(|(node, published)| (node, &published.report.profile));
     let mut profiles = profiles.filter(|(node, _)| agent_runs(node));
     let holder_has_links = || cluster.reports.get(holder).is_some_and(|held| !held.report.profile.links.is_empty());
+    let pool_names_a_link = || {
+        let rules = super::rules(cluster, claims, entry.address);
+        !rules.interfaces.is_empty() || rules.gateway.is_some()
+    };
     !entry.status.every_node
         && !profiles.any(|(_, profile)| is_on_subnet(profile, entry.address))
         && holder_has_links()
-        && super::rules(cluster, claims, entry.address).interfaces.is_empty()
+        && !pool_names_a_link()
 }
 
 pub fn is_on_subnet(profile: &Profile, address: IpAddr) -> bool {

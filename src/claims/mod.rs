@@ -2,6 +2,7 @@
 
 mod demand;
 pub mod diagnosis;
+mod ports;
 mod replies;
 mod screen;
 mod summary;
@@ -15,7 +16,8 @@ use crate::{
         service::{Service, ServiceKey},
     },
 };
-pub use demand::{open_ports, rules};
+pub use demand::rules;
+pub use ports::open_ports;
 pub use replies::replies;
 pub use screen::Screen;
 pub use summary::{Summary, summarise};

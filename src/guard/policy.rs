@@ -6,9 +6,9 @@ use std::{
     rc::Rc,
 };
 
-use crate::model::{compact::CompactMap, service::Protocol};
+use crate::model::{compact::CompactMap, service::GuardPort};
 
-pub type Port = (Protocol, u16);
+pub type Port = GuardPort;
 
 /// Sorted. A thin pointer, because there is one for each address.
 type Ports = Rc<Box<[Port]>>;
@@ -140,6 +140,7 @@ fn only_in<'a>(these: Option<&'a Ports>, those: Option<&'a Ports>) -> impl Itera
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::service::{Access, Protocol};
 
     #[test]
     fn edits_lead_to_the_wanted_sets_and_never_block_a_wanted_port_on_the_way() {
@@ -150,7 +151,8 @@ mod tests {
             for _ in 0..30 {
                 for _ in 0..random.u8(..4) {
                     let address = IpAddr::from([198, 51, 100, random.u8(..4)]);
-                    let ports: Vec<_> = (0..random.u8(..4)).map(|_| (Protocol::Tcp, random.u16(..3))).collect();
+                    let ports: Vec<_> =
+                        (0..random.u8(..4)).map(|_| (Protocol::Tcp, random.u16(..3), Access::Open)).collect();
                     if random.u8(..4) == 0 {
                         own = BTreeSet::from_iter(random.bool().then_some(address));
                         policy.exempt(own.clone());

@@ -49,6 +49,6 @@ impl GuardTable {
     /// Streams the sets. An element may come twice.
     pub fn elements(&mut self, mut each: impl FnMut(Element)) -> io::Result<()> {
         SETS.iter()
-            .try_for_each(|set| self.0.keys(TABLE, set, |key| rules::decode(key).into_iter().for_each(&mut each)))
+            .try_for_each(|set| self.0.keys(TABLE, set, |key| rules::decode(set, key).into_iter().for_each(&mut each)))
     }
 }

@@ -8,7 +8,10 @@ use super::{
     table::GuardTable,
 };
 use crate::{
-    model::service::Protocol::{Sctp, Tcp, Udp},
+    model::service::{
+        Access::{Open, ProxyOnly},
+        Protocol::{Sctp, Tcp, Udp},
+    },
     netlink::sandbox::sandboxed,
     worker::{
         Binding, Notice, OpenPorts, Order, Settings, cleanup,
@@ -40,17 +43,20 @@ fn the_sets_follow_the_ports_and_leave_with_the_address() {
         let node = Node::new();
         let mut worker = start(guarding()).await;
         for address in ["192.0.2.7", "2001:db8::7"] {
-            worker.bind(serving(&node, address, &[(Tcp, 80), (Udp, 53), (Tcp, 80)])).await;
-            assert_eq!(in_kernel(), Some(entries(address, &[(Tcp, 80), (Udp, 53)])));
-            worker.order(Order::Adjust(serving(&node, address, &[(Tcp, 80), (Sctp, 9)])));
-            eventually("the ports follow", || in_kernel() == Some(entries(address, &[(Tcp, 80), (Sctp, 9)]))).await;
+            worker.bind(serving(&node, address, &[(Tcp, 80, Open), (Udp, 53, Open), (Tcp, 80, Open)])).await;
+            assert_eq!(in_kernel(), Some(entries(address, &[(Tcp, 80, Open), (Udp, 53, Open)])));
+            worker.order(Order::Adjust(serving(&node, address, &[(Tcp, 80, Open), (Sctp, 9, ProxyOnly)])));
+            eventually("the ports follow", || {
+                in_kernel() == Some(entries(address, &[(Tcp, 80, Open), (Sctp, 9, ProxyOnly)]))
+            })
+            .await;
             worker.bind(Binding { open_ports: OpenPorts::All, ..binding(node.eth, address) }).await;
             assert_eq!(in_kernel(), Some(BTreeSet::new()));
 
             worker.bind(serving(&node, address, &[])).await;
             assert_eq!(in_kernel(), Some(entries(address, &[])));
             worker.order(Order::Unbind(ip(address)));
-            worker.order(Order::Adjust(serving(&node, address, &[(Tcp, 80)])));
+            worker.order(Order::Adjust(serving(&node, address, &[(Tcp, 80, Open)])));
             eventually("the guard is lifted", || in_kernel() == Some(BTreeSet::new())).await;
         }
     });
@@ -61,8 +67,8 @@ fn a_restart_keeps_the_entries_of_what_is_still_bound_and_off_or_cleanup_removes
     sandboxed(async {
         let mut node = Node::new();
         let mut worker = start(guarding()).await;
-        worker.bind(serving(&node, "192.0.2.7", &[(Tcp, 80), (Tcp, 443)])).await;
-        worker.bind(serving(&node, "192.0.2.8", &[(Tcp, 80)])).await;
+        worker.bind(serving(&node, "192.0.2.7", &[(Tcp, 80, Open), (Tcp, 80, ProxyOnly), (Tcp, 443, Open)])).await;
+        worker.bind(serving(&node, "192.0.2.8", &[(Tcp, 80, Open)])).await;
         worker.stop().await;
         node.delete(node.eth, "192.0.2.8/32");
 
@@ -72,7 +78,7 @@ fn a_restart_keeps_the_entries_of_what_is_still_bound_and_off_or_cleanup_removes
         supported().unwrap();
         start(Settings { dry_run: true, ..settings(32, 128) }).await.stop().await;
         cleanup(true).await.unwrap();
-        assert_eq!(in_kernel(), Some(entries("192.0.2.7", &[(Tcp, 80), (Tcp, 443)])));
+        assert_eq!(in_kernel(), Some(entries("192.0.2.7", &[(Tcp, 80, Open), (Tcp, 80, ProxyOnly), (Tcp, 443, Open)])));
 
         start(settings(32, 128)).await.stop().await;
         supported().unwrap();
@@ -88,7 +94,7 @@ fn a_table_that_is_deleted_or_edited_is_restored() {
     sandboxed(async {
         let node = Node::new();
         let mut worker = start(guarding()).await;
-        let many: Vec<_> = (1..3_000).map(|port| (Udp, port)).collect();
+        let many: Vec<_> = (1..3_000).map(|port| (Udp, port, Open)).collect();
         worker.bind(serving(&node, "192.0.2.7", &many)).await;
         let intact = Some(entries("192.0.2.7", &many));
 
@@ -105,10 +111,10 @@ fn an_address_that_becomes_the_nodes_own_is_not_filtered() {
     sandboxed(async {
         let mut node = Node::new();
         let mut worker = start(guarding()).await;
-        worker.order(Order::Bind(serving(&node, "192.0.2.2", &[(Tcp, 80)])));
+        worker.order(Order::Bind(serving(&node, "192.0.2.2", &[(Tcp, 80, Open)])));
         assert!(matches!(worker.verdict().await, Notice::Failed { .. }));
-        worker.bind(serving(&node, "192.0.2.7", &[(Tcp, 80)])).await;
-        let guarded = Some(entries("192.0.2.7", &[(Tcp, 80)]));
+        worker.bind(serving(&node, "192.0.2.7", &[(Tcp, 80, Open)])).await;
+        let guarded = Some(entries("192.0.2.7", &[(Tcp, 80, Open)]));
         assert_eq!(in_kernel(), guarded);
 
         node.add(LO, "192.0.2.7/32");

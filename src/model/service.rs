@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Name, balancer::Balancer, manifest::Digests, selector::Selector, uid::Uid};
 
+/// kube-proxy skips a Service with this label, whatever its value.
+pub const PROXY_NAME_LABEL: &str = "service.kubernetes.io/service-proxy-name";
+
 /// `namespace/name`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ServiceKey(Name);
@@ -65,13 +68,26 @@ pub enum Protocol {
     Sctp,
 }
 
-/// What a Service's `extip.io` annotations ask for.
+/// An entry in the port guard's list for an address.
+pub type GuardPort = (Protocol, u16, Access);
+
+/// A port that is only for a service proxy is listed with both. The restriction sorts first, and so is added first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    /// What no proxy has redirected is kept from the node's own sockets.
+    ProxyOnly,
+    Open,
+}
+
+/// What a Service's `extip.io` annotations and its labels ask for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Options {
     pub node_selector: Option<Selector>,
     pub preferred_nodes: Vec<Name>,
     /// The port guard is turned off for this Service's addresses.
     pub unguarded: bool,
+    /// The value of [`PROXY_NAME_LABEL`].
+    pub proxy_name: Option<Name>,
     /// Why parts of the Service were not understood, as sentences for its owner.
     pub faults: Vec<String>,
 }
@@ -100,6 +116,16 @@ impl Service {
     /// False for the kinds that kube-proxy writes no rules for.
     pub fn is_proxied(&self) -> bool {
         !matches!(self.kind, ServiceKind::Headless | ServiceKind::ExternalName)
+    }
+
+    /// The proxy that is to serve it in place of kube-proxy.
+    pub fn proxy_name(&self) -> Option<&Name> {
+        self.options.as_deref()?.proxy_name.as_ref()
+    }
+
+    /// True if its endpoints decide where it is held, or what the port guard lets in.
+    pub fn needs_endpoints(&self) -> bool {
+        self.skipped.is_none() && (self.local || self.proxy_name().is_some())
     }
 
     pub fn faults(&self) -> &[String] {

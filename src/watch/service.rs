@@ -17,7 +17,7 @@ use crate::{
         hash::hash_text,
         limits::ADDRESSES_PER_SERVICE,
         manifest::{Digests, HOLDERS_ANNOTATION, PORTS_ANNOTATION, annotations_digest, portable},
-        service::{Options, Port, Protocol, Service, ServiceKey, ServiceKind, Skip},
+        service::{Options, PROXY_NAME_LABEL, Port, Protocol, Service, ServiceKey, ServiceKind, Skip},
         text::{list_items, parse_switch, printable},
     },
 };
@@ -140,6 +140,7 @@ fn options(metadata: &Metadata, names: &mut Names) -> Options {
     let preferred = list_items(metadata.annotation(PREFERRED_NODES).unwrap_or_default());
     options.preferred_nodes = preferred.map(|node| names.share(node)).collect();
     options.unguarded = switch(metadata, PORT_GUARD, &mut options.faults) == Some(false);
+    options.proxy_name = metadata.labels.get(PROXY_NAME_LABEL).map(|name| names.share(name));
     options
 }
 

@@ -29,7 +29,7 @@ use crate::model::{
     Name,
     gateway::{MarkMask, Replies},
     network::{LinkIndex, Network},
-    service::Protocol,
+    service::GuardPort,
 };
 
 const CHANNEL: usize = 256;
@@ -61,7 +61,7 @@ pub enum OpenPorts {
     /// Not known yet: the guard stays as it is for this address.
     Unchanged,
     All,
-    Only(Box<[(Protocol, u16)]>),
+    Only(Box<[GuardPort]>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

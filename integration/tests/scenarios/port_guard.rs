@@ -140,6 +140,53 @@ fn the_guard_is_lifted_by_annotation_by_takeover_by_flag_and_by_cleanup() {
 }
 
 #[scenario]
+fn a_service_that_kube_proxy_skips_reaches_its_proxy_or_its_endpoint_and_no_daemon_of_the_node() {
+    const LABEL: &str = "service.kubernetes.io/service-proxy-name";
+    let lab = Lab::with_nodes(2);
+    let (node, other, client) = (lab.node(1), lab.node(2), lab.client());
+    let _daemons = [node.serve_http(SSH), other.serve_http(SSH), node.serve_udp_echo(53), node.serve_http(8080)];
+    node.start_kube_proxy(ProxyMode::Newest);
+    let git = lab.service("git").dual_stack().ports([("TCP", SSH, SSH), ("UDP", 53, 53)]).external_ips(BOTH);
+    let git = git.label(LABEL, "other").annotation("extip.io/preferred-nodes", "n1");
+    git.apply().endpoints([Endpoint::ready(other)]);
+    node.eventually_holds(BOTH);
+    client.eventually_reaches(BOTH);
+    let is_closed = || BOTH.iter().all(|address| !connects(client, *address, SSH) && !echoes(client, *address, 53, 10));
+    let is_served = || BOTH.iter().all(|address| client.fetch(address, SSH).is_some());
+    assert!(is_closed(), "the node's own daemons answer");
+    eventually("the node's own address is open", || connects(client, node.ipv4(), SSH));
+    assert!(lab.extip(&["explain", "git"]).stdout.contains(&format!("{LABEL}=other")));
+
+    let redirect = format!(
+        "add table inet proxy; add chain inet proxy nat {{ type nat hook prerouting priority dstnat; }}; \
+         add rule inet proxy nat ip daddr {} tcp dport 22 dnat ip to {}:8080; \
+         add rule inet proxy nat ip6 daddr {} tcp dport 22 dnat ip6 to [{}]:8080",
+        BOTH[0],
+        node.ipv4(),
+        BOTH[1],
+        node.ipv6()
+    );
+    node.sh(&format!("nft '{redirect}'"));
+    eventually("another proxy serves it by DNAT", is_served);
+    node.sh("nft delete table inet proxy");
+
+    // IPVS, which not every kernel has, takes its packets from the input hook at this priority.
+    node.sh("nft 'add table inet ipvs; add chain inet ipvs input { type filter hook input priority 99; }'");
+    node.sh("nft add rule inet ipvs input tcp dport 22 counter");
+    assert!(is_closed());
+    assert!(!node.sh("nft list table inet ipvs").contains("packets 0 "), "IPVS would see no packet");
+
+    git.endpoints([Endpoint::ready(node)]);
+    eventually("a hostNetwork endpoint serves it", is_served);
+    let user = client.udp_traffic(BOTH[0], 53);
+    node.agent().restart();
+    pause(1.0);
+    user.assert_nothing_lost();
+    git.endpoints([Endpoint::unready(node)]);
+    eventually("without it the port is closed again", is_closed);
+}
+
+#[scenario]
 fn where_nftables_refuses_the_table_addresses_are_served_with_one_warning() {
     let lab = Lab::builder(1).without_agents().start();
     let (node, client) = (lab.node(1), lab.client());

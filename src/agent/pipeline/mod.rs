@@ -53,6 +53,12 @@ impl Pipeline {
         self.synced
     }
 
+    /// The kernel or the Node object shows it as this node's own address.
+    pub fn is_own(&self, address: IpAddr) -> bool {
+        let mut listed = self.cluster.nodes.get(&self.node).into_iter().flat_map(|node| &node.addresses);
+        listed.any(|(own, _)| *own == address) || self.placement.network().owner_of(address).is_some()
+    }
+
     pub fn tell(&mut self, event: Event) {
         self.placement.handle(self.now, event);
     }
@@ -64,11 +70,13 @@ impl Pipeline {
                 self.reconsider(addresses);
             }
             Change::Endpoints(key) => {
-                let local = self.cluster.services.get(key).filter(|service| service.local);
+                let service = self.cluster.services.get(key).filter(|service| service.needs_endpoints());
                 let addresses: Vec<IpAddr> =
-                    local.into_iter().flat_map(|service| claims::claimed_by(service, &self.cluster)).collect();
-                for address in addresses {
-                    self.want(address);
+                    service.iter().flat_map(|service| claims::claimed_by(service, &self.cluster)).collect();
+                if service.is_some_and(|service| service.proxy_name().is_some()) {
+                    self.reconsider(addresses);
+                } else {
+                    addresses.into_iter().for_each(|address| self.want(address));
                 }
             }
             Change::Pool { rules_changed: true } => {
@@ -87,7 +95,11 @@ impl Pipeline {
                 }
             }
             Change::Report { node, .. } => self.report_changed(node),
-            Change::Settled(Kind::EndpointSlices) => self.want_all(),
+            Change::Settled(Kind::EndpointSlices) => {
+                self.want_all();
+                self.try_to_sync();
+                self.reconsider(self.of_other_proxies().collect::<Vec<_>>());
+            }
             Change::Settled(kind) => {
                 if *kind == Kind::Nodes {
                     self.want_all();
@@ -137,12 +149,22 @@ impl Pipeline {
         {
             return;
         }
+        // A restart must not close a port that a hostNetwork endpoint serves.
+        if !self.cluster.is_settled(Kind::EndpointSlices) && self.of_other_proxies().next().is_some() {
+            return;
+        }
         self.learn_node_addresses();
         self.synced = true;
         self.tell(Event::Synced);
         let adopted: Vec<IpAddr> = self.placement.addresses().collect();
         self.want_all();
         self.reconsider(adopted);
+    }
+
+    /// The addresses of the Services that kube-proxy skips.
+    fn of_other_proxies(&self) -> impl Iterator<Item = IpAddr> {
+        let services = self.cluster.services.values().filter(|service| service.proxy_name().is_some());
+        services.flat_map(|service| claims::claimed_by(service, &self.cluster))
     }
 
     fn report_changed(&mut self, node: &Name) {
