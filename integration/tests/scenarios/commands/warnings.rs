@@ -23,6 +23,10 @@ fn an_address_on_no_nodes_subnet_is_served_with_a_warning() {
     lab.pool("suffix", json!({ "addresses": ["::100-::1ff"] }));
     let pooled = lab.service("pooled").load_balancer();
     pooled.apply().eventually_gets([named]);
+    lab.pool("routed", json!({ "addresses": ["198.18.1.2"], "gateways": ["198.18.1.1/24"] }));
+    lab.gateway().ip("address add 198.18.1.1/24 dev eth0");
+    lab.service("by-gateway").load_balancer().apply().eventually_gets(["198.18.1.2"]);
+    lab.holder("198.18.1.2");
     let [far, near, six] = [("far", routed), ("near", v4(50)), ("six", v6(0x50))]
         .map(|(name, address)| lab.service(name).external_ips([address]));
     [&far, &near, &six].into_iter().for_each(|service| _ = service.apply());
@@ -33,7 +37,7 @@ fn an_address_on_no_nodes_subnet_is_served_with_a_warning() {
     assert_line(&explained, &["Warning", "no node's subnet or route"]);
     assert_line(&explained, &["Fix", "ip route add", "interfaces"]);
     assert_line(&doctor(lab.node(1)), &["WARN", "no-subnet", "198.18.0.1 is on no"]);
-    for quiet in ["pooled", "near", "six"] {
+    for quiet in ["pooled", "by-gateway", "near", "six"] {
         assert_eq!(warning(&lab, quiet), Value::Null);
         assert!(!events(&lab, quiet).contains_key("NoSubnet"), "{quiet}");
     }
