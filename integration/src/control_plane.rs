@@ -83,10 +83,37 @@ impl ControlPlane {
         }
     }
 
+    /// Copies etcd's data directory, for `restore_backup`.
+    pub fn back_up(&self) {
+        self.freeze_etcd();
+        run(Command::new("sh").args(["-ec", "rm -rf backup; cp -a etcd backup"]).current_dir(LAB_DIRECTORY), "");
+        self.thaw_etcd();
+    }
+
+    /// Stops both programs, and starts them on the backup. The revision goes back with the data.
+    pub fn restore_backup(&self) {
+        self.stop();
+        self.stop_etcd();
+        run(Command::new("sh").args(["-ec", "rm -r etcd; cp -a backup etcd"]).current_dir(LAB_DIRECTORY), "");
+        self.start_etcd();
+        self.start();
+    }
+
+    pub fn revision(&self) -> u64 {
+        let answer = etcd_call("range", &json!({ "key": "AA==" }));
+        answer["header"]["revision"].as_str().and_then(|revision| revision.parse().ok()).expect("a revision")
+    }
+
+    /// Writes a key that Kubernetes does not read, until etcd has reached this revision.
+    pub fn advance_to(&self, revision: u64) {
+        for _ in self.revision()..revision {
+            etcd_call("put", &json!({ "key": BASE64_STANDARD.encode("/lab/filler") }));
+        }
+    }
+
     /// Discards etcd's history. The API server's cache keeps its own until it restarts.
     pub fn compact(&self) {
-        let revision = &etcd_call("range", &json!({ "key": "AA==" }))["header"]["revision"];
-        etcd_call("compaction", &json!({ "revision": revision, "physical": true }));
+        etcd_call("compaction", &json!({ "revision": self.revision(), "physical": true }));
     }
 
     /// An object as etcd has it.

@@ -24,8 +24,9 @@ impl Reporter {
     pub fn start(publisher: Option<Publisher>, period: Duration, background: &mut Background) -> Self {
         let (reports, beats) = (watch::Sender::default(), watch::Sender::default());
         if let Some(publisher) = publisher {
-            background.keep("the report", publisher.clone().write_reports(reports.subscribe()));
-            background.keep("the heartbeat", publisher.renew(period, beats.subscribe()));
+            let (failure, failures) = watch::channel(None);
+            background.keep("the report", publisher.clone().write_reports(reports.subscribe(), failure));
+            background.keep("the heartbeat", publisher.renew(period, beats.subscribe(), failures));
         }
         Reporter { reports, beats, period, next_beat: Moment::default() }
     }

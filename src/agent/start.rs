@@ -66,8 +66,12 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
     let (fact_sender, facts) = mpsc::channel(4);
     background.keep("kube-proxy's health", surroundings::follow_proxy(fact_sender.clone()));
     background.keep("the API server's addresses", surroundings::follow_api_server(api.clone(), fact_sender));
-    let publisher =
-        (!flags.dry_run).then(|| Publisher { api: api.clone(), namespace: namespace.clone(), node: node.clone() });
+    let publisher = (!flags.dry_run).then(|| Publisher {
+        api: api.clone(),
+        namespace: namespace.clone(),
+        node: node.clone(),
+        restores: watches.restores.clone(),
+    });
     let reporter = Reporter::start(publisher, heartbeat_period(flags.address_lifetime), &mut background);
     let mut events = Events::default();
     if !flags.dry_run {

@@ -6,29 +6,32 @@ use std::{
     time::Duration,
 };
 
+use http_body_util::BodyExt;
 use k8s_openapi::{List, api::discovery::v1::EndpointSlice};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpStream, lookup_host},
     sync::mpsc,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tracing::warn;
 
 use crate::{
-    api::Api,
+    api::{Api, escape},
     model::{address::parse_address, backoff::Attempts},
 };
 
 const PROXY_HEALTH_PORT: u16 = 10256;
 const PATIENCE: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const REFRESH: Duration = Duration::from_secs(3_600);
+/// The name is resolved again this often, and a watch that has gone silent is replaced.
+const REFRESH: Duration = Duration::from_secs(600);
 const API_SERVER_ENDPOINTS: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices?labelSelector=kubernetes.io%2Fservice-name%3Dkubernetes";
 
 #[derive(Debug)]
 pub enum Fact {
     ProxyHealthy(bool),
+    /// Replaces the addresses told before.
     ApiServer(Vec<IpAddr>),
 }
 
@@ -50,36 +53,66 @@ pub async fn follow_api_server(api: Api, facts: mpsc::Sender<Fact>) {
     let host = api.url().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
     let mut failures = Attempts::new(FIRST_PAUSE, Duration::from_secs(10));
     let mut refusals = Attempts::new(FIRST_PAUSE, REFRESH);
+    let mut watches = Attempts::new(FIRST_PAUSE, REFRESH);
     let (mut was_refused, mut may_warn) = (false, true);
+    let (mut named, mut behind) = (Vec::new(), Vec::new());
     loop {
-        let (named, listed) = tokio::join!(
+        let (resolved, listed) = tokio::join!(
             timeout(PATIENCE * 3, lookup_host((host.as_str(), 0))),
             api.get::<List<EndpointSlice>>(API_SERVER_ENDPOINTS)
         );
-        let (slices, pause) = match listed {
-            Ok(list) => (Some(list.items), REFRESH),
+        // Only an answer that names other addresses retires one: a failed or empty lookup keeps what is known.
+        if let Ok(Ok(sockets)) = resolved {
+            named = sockets.map(|socket| socket.ip()).collect();
+        }
+        let is_known = match &listed {
+            Ok(list) => {
+                let endpoints = list.items.iter().flat_map(|slice| &slice.endpoints);
+                let addresses = endpoints.flat_map(|endpoint| &endpoint.addresses);
+                let addresses: Vec<IpAddr> = addresses.filter_map(|address| parse_address(address).ok()).collect();
+                if !addresses.is_empty() {
+                    behind = addresses;
+                }
+                true
+            }
             // A server that is starting refuses everyone until it has read the roles.
-            Err(error) if error.is_unavailable() => (replace(&mut was_refused, true).then(Vec::new), refusals.pause()),
+            Err(error) if error.is_unavailable() => replace(&mut was_refused, true),
             Err(error) => {
                 if take(&mut may_warn) {
                     warn!(
                         "cannot look up the API server's own addresses: {error}; nothing new is bound until that works"
                     );
                 }
-                (None, failures.pause())
+                false
             }
         };
-        if let Some(slices) = slices {
-            let behind = slices.into_iter().flat_map(|slice| slice.endpoints).flat_map(|endpoint| endpoint.addresses);
-            let named = named.into_iter().flatten().flatten().map(|socket| socket.ip());
-            let addresses = named.chain(behind.filter_map(|address| parse_address(&address).ok())).collect();
-            if facts.send(Fact::ApiServer(addresses)).await.is_err() {
+        if is_known {
+            if facts.send(Fact::ApiServer([&named[..], &behind].concat())).await.is_err() {
                 return;
             }
             may_warn = false;
         }
+        let pause = match listed {
+            Ok(list) => {
+                let began = Instant::now();
+                let changed = timeout(REFRESH, next_change(&api, list.metadata.resource_version.unwrap_or_default()));
+                if changed.await == Ok(Some(true)) || began.elapsed() > PATIENCE * 15 {
+                    watches.reset();
+                }
+                watches.pause()
+            }
+            Err(error) if error.is_unavailable() => refusals.pause(),
+            Err(_) => failures.pause(),
+        };
         sleep(pause).await;
     }
+}
+
+/// Returns when the API server's endpoints change, with `Some(true)`, or when the watch ends in any other way.
+async fn next_change(api: &Api, version: String) -> Option<bool> {
+    let path = format!("{API_SERVER_ENDPOINTS}&watch=true&resourceVersion={}", escape(&version));
+    let event = api.stream(&path).await.ok()?.frame().await?.ok()?.into_data().ok()?;
+    Some(!event.starts_with(br#"{"type":"ERROR""#))
 }
 
 async fn proxy_is_healthy() -> bool {
@@ -111,6 +144,16 @@ mod tests {
     async fn an_agent_that_is_refused_twice_goes_on_and_keeps_asking() {
         let told = told_after(&[(403, "forbidden"), (403, "forbidden"), (200, SLICES)]).await;
         assert_eq!(told, [vec!["10.96.0.1"], vec!["10.96.0.1", "198.51.100.9"]]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_address_is_retired_by_another_and_not_by_a_refusal_or_an_empty_list() {
+        let (changed, none) = (r#"{"type":"MODIFIED"}"#, r#"{"metadata": {}, "items": []}"#);
+        let moved = SLICES.replace(".9", ".8").leak();
+        let answers =
+            [(200, SLICES), (200, changed), (403, "no"), (403, "no"), (200, none), (200, changed), (200, moved)];
+        let told = told_after(&answers).await;
+        assert_eq!(Vec::from_iter(told.iter().map(|addresses| &addresses[1][10..])), [".9", ".9", ".9", ".8"]);
     }
 
     async fn told_after(answers: &[(u16, &'static str)]) -> Vec<Vec<String>> {

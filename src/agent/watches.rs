@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
 
 use super::background::Background;
 use crate::{
@@ -20,13 +23,16 @@ pub struct Watches {
     started: BTreeSet<Kind>,
     sender: mpsc::Sender<Update>,
     relists: watch::Sender<u64>,
+    /// See `Source::with_restores`.
+    pub restores: watch::Sender<Instant>,
     pub updates: mpsc::Receiver<Update>,
 }
 
 impl Watches {
     pub fn new(api: Api, namespace: String, filter: Filter) -> Self {
         let (sender, updates) = mpsc::channel(CHANNEL);
-        Watches { api, namespace, filter, started: BTreeSet::new(), sender, relists: watch::Sender::new(0), updates }
+        let (relists, restores) = (watch::Sender::new(0), watch::Sender::new(Instant::now()));
+        Watches { api, namespace, filter, started: BTreeSet::new(), sender, relists, restores, updates }
     }
 
     /// See `Cluster::has_relisted`.
@@ -36,7 +42,7 @@ impl Watches {
 
     pub fn need(&mut self, kind: Kind, background: &mut Background) {
         if self.started.insert(kind) {
-            let mut source = Source::new(kind, &self.namespace, &self.filter);
+            let mut source = Source::new(kind, &self.namespace, &self.filter).with_restores(self.restores.subscribe());
             if kind == Kind::Services {
                 source = source.with_relists(self.relists.subscribe());
             }

@@ -50,6 +50,7 @@ pub struct ListMetadata {
     /// Empty on the last page.
     #[serde(rename = "continue")]
     pub next_page: String,
+    pub remaining_item_count: Option<usize>,
 }
 
 impl Api {
@@ -71,6 +72,11 @@ impl Api {
     pub async fn page(&self, path: &str, after: &str) -> Result<Page, ApiError> {
         let path = with_query(path, &format!("limit={PAGE_SIZE}&continue={}", escape(after)));
         Ok(Page { body: self.exchange(Method::GET, &path, None, READ_DEADLINE).await? })
+    }
+
+    /// The cheapest list that gives a collection's current revision and size.
+    pub async fn first_item(&self, path: &str) -> Result<Page, ApiError> {
+        Ok(Page { body: self.exchange(Method::GET, &with_query(path, "limit=1"), None, HEAD_DEADLINE).await? })
     }
 
     /// Hands over every item of a list, a page at a time.

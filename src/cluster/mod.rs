@@ -128,7 +128,12 @@ impl Cluster {
                 }
             }
             Object::Heartbeat(node, heartbeat) => {
-                if let Written::Changed { .. } = self.heartbeats.write(&node, heartbeat) {
+                let Written::Changed { old } = self.heartbeats.write(&node, heartbeat) else { return };
+                let [old, new] = [old.as_ref(), self.heartbeats.get(&node)];
+                if old.and_then(|old| old.report_error.as_ref()) != new.and_then(|new| new.report_error.as_ref()) {
+                    changes.push(Change::ReportError(node.clone()));
+                }
+                if old.map(|old| (old.renewed, old.patience)) != new.map(|new| (new.renewed, new.patience)) {
                     changes.push(Change::Heartbeat(node));
                 }
             }

@@ -69,7 +69,10 @@ pub enum Change {
     },
     Node(Name),
     Endpoints(ServiceKey),
+    /// An agent renewed its Lease, or the Lease was deleted.
     Heartbeat(Name),
+    /// An agent's `report_error` changed.
+    ReportError(Name),
     Report {
         node: Name,
         old: Option<Arc<Report>>,

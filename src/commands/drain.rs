@@ -22,6 +22,8 @@ use crate::{
 
 /// An agent gathers new addresses for a moment before it reports them.
 const REPORTED_WITHIN: Duration = Duration::from_secs(1);
+/// Longer than an agent's pause between two tries at writing its report, so that one failed write ends no drain.
+const RETRIED_WITHIN: Duration = Duration::from_secs(12);
 
 pub async fn drain(cli: &Cli, flags: &DrainFlags) -> anyhow::Result<ExitCode> {
     let (session, node) = (Session::open(cli).await?, &flags.node);
@@ -39,12 +41,15 @@ pub async fn drain(cli: &Cli, flags: &DrainFlags) -> anyhow::Result<ExitCode> {
     }
     wait_for_late_reports(&mut live, deadline.min(Instant::now() + REPORTED_WITHIN)).await;
     let count = before.len();
-    let outcome = follow(&mut live, deadline, before, |view| held_by(view, node)).await;
+    let outcome = follow(&mut live, deadline, node, before, |view| held_by(view, node)).await;
+    let advice = format!("{node} stays marked and hands over when it can; extip undrain {node} takes that back");
+    if let Some(doubt) = doubt_about(&live.view, node).filter(|_| outcome.remaining.is_empty()) {
+        bail!("cannot tell what {node} holds, because {doubt}; {advice}");
+    }
     let success = match count.max(outcome.moves.len()) {
         0 => format!("{node} is drained; it held no address."),
         count => format!("{node} is drained; {} left it.", addresses(count)),
     };
-    let advice = format!("{node} stays marked and hands over when it can; extip undrain {node} takes that back");
     outcome.report(&flags.output, &success, &too_slow(flags.wait.timeout), &advice)
 }
 
@@ -60,12 +65,13 @@ pub async fn undrain(cli: &Cli, flags: &DrainFlags) -> anyhow::Result<ExitCode> 
     if !before.is_empty() {
         tell(&format!("Moving {} back to {node}", addresses(before.len())));
     }
-    let outcome = follow(&mut live, deadline, before, |_| Holders::new()).await;
+    let outcome = follow(&mut live, deadline, node, before, |_| Holders::new()).await;
     while let Some(address) = unbound_though_every_node_holds(&live.view, node) {
         let late = || format!("{node} is no longer drained, but has not bound {address}; see extip explain {address}");
         timeout_at(deadline, live.changed()).await.ok().with_context(late)?;
     }
     let success = match held_by(&live.view, node).len() {
+        _ if let Some(stale) = live.view.stale_report(node) => format!("{node} is no longer drained, but {stale}"),
         0 => format!("{node} is no longer drained. No address returns by itself; extip rebalance evens them out."),
         count => format!("{node} is no longer drained, and holds {}.", addresses(count)),
     };
@@ -116,18 +122,41 @@ async fn wait_for_late_reports(live: &mut Live<'_>, deadline: Instant) {
 async fn follow(
     live: &mut Live<'_>,
     deadline: Instant,
+    node: &Name,
     mut leaving: Holders,
     more: impl Fn(&View) -> Holders,
 ) -> Outcome {
     let waits = |(address, node): (&IpAddr, &Name), reason| Remaining { address: *address, node: node.clone(), reason };
     let mut outcome = Outcome { moves: Vec::new(), remaining: leaving.iter().map(|held| waits(held, None)).collect() };
-    let remaining = |view: &View| {
+    let mut remaining = |view: &View| {
         leaving.extend(more(view));
         leaving.retain(|address, from| !has_left(view, *address, from));
         leaving.iter().map(|held| waits(held, obstacle(view, *held.0, held.1))).collect()
     };
-    outcome.follow(live, deadline, remaining).await;
-    outcome
+    loop {
+        outcome.follow(live, deadline, &mut remaining).await;
+        if !stale_reports_recover(live, deadline, node, !outcome.remaining.is_empty()).await {
+            return outcome;
+        }
+    }
+}
+
+/// Waits a little for the report of `node`, and with `all` for every node's. False if none was stale, or one still is.
+async fn stale_reports_recover(live: &mut Live<'_>, deadline: Instant, node: &Name, all: bool) -> bool {
+    let is_stale = |view: &View| view.stale_report(node).is_some() || (all && view.stale_reports().next().is_some());
+    let (was_stale, deadline) = (is_stale(&live.view), deadline.min(Instant::now() + RETRIED_WITHIN));
+    while is_stale(&live.view) && timeout_at(deadline, live.changed()).await.is_ok() {}
+    was_stale && !is_stale(&live.view)
+}
+
+/// Why the node may hold more than its report lists.
+fn doubt_about(view: &View, node: &Name) -> Option<String> {
+    view.stale_report(node).or_else(|| {
+        // An agent whose every write is refused looks like one that has stopped, and goes on binding.
+        view.report(node).filter(|_| !view.running.contains(node))?;
+        let unlisted = view.claims.addresses().find(|address| view.summary(*address).source.is_none())?;
+        Some(format!("its heartbeat and its report are stale, and no report lists {unlisted}"))
+    })
 }
 
 /// A report from a dead agent is believed until another node has the address.
@@ -162,6 +191,13 @@ fn obstacle(view: &View, address: IpAddr, holder: &Name) -> Option<String> {
     if !view.running.contains(holder) {
         return Some("its agent is not running, so it moves only when it expires or the node goes off".to_owned());
     }
+    if let Some(stale) = view.stale_report(holder) {
+        return Some(stale);
+    }
+    let stale_elsewhere = view.stale_reports().next();
+    if let Some(stale) = stale_elsewhere.as_ref().filter(|_| !view.claims_to_hold(holder, address)) {
+        return Some(format!("it was let go, but no node is known to have it, and {stale}"));
+    }
     let (own, others): (Vec<_>, Vec<_>) = view.contenders(address).into_iter().partition(|of| of.node == holder);
     let own = own.first().and_then(|holder| holder.merit);
     if others
@@ -170,6 +206,9 @@ fn obstacle(view: &View, address: IpAddr, holder: &Name) -> Option<String> {
         .any(|merit| own.is_none_or(|own| reason_to_move(own, merit, false).is_some()))
     {
         return None;
+    }
+    if let Some(stale) = stale_elsewhere {
+        return Some(format!("no other node is known to be able to take it, and {stale}"));
     }
     let why = |other: &Contender| {
         format!("{}: {}", other.node, other.obstacle.map_or("its endpoints are terminating", State::name))
@@ -197,6 +236,16 @@ mod tests {
             obstacle(drained_holder().agent("n2", &[]).hindered("n2", State::Drained)).unwrap().contains("n2: Drained")
         );
         assert!(obstacle(drained_holder().agent("n2", &[]).silent_for("n1", 600)).unwrap().contains("not running"));
+    }
+
+    #[test]
+    fn an_empty_report_is_doubted_if_the_node_may_have_bound_more() {
+        let empty = || Fixture::default().service("web", &[1]).agent("n1", &[]);
+        let is_doubted = |cluster: Fixture| doubt_about(&cluster.view(), &"n1".into()).is_some();
+        assert!(!is_doubted(empty()));
+        assert!(is_doubted(empty().report_refused("n1")));
+        assert!(is_doubted(empty().silent_for("n1", 600)));
+        assert!(!is_doubted(empty().silent_for("n1", 600).agent("n2", &[(1, State::Held)])));
     }
 
     #[test]

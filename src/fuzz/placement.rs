@@ -57,6 +57,8 @@ fn a_node_binds_only_what_is_wanted_and_serves_it_all_once_the_noise_ends() {
             held_some |= !node.bound.is_empty();
         }
         ["n2", "n3"].into_iter().for_each(|peer| node.tell(Event::Report(peer.into(), None)));
+        // Peers are forgotten once they have also missed renewals.
+        (0..31).for_each(|_| node.tell(Event::Heartbeat("n1".into(), Duration::ZERO)));
         node.run_for(Duration::from_secs(60));
         assert_eq!(node.bound, wanted.into(), "{:?}", node.placement.census());
         held_some

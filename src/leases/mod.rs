@@ -3,15 +3,28 @@
 pub mod format;
 pub mod publisher;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use serde::{Deserialize, Serialize};
+
 use crate::{api::escape, model::hash::hash_text};
 
 pub const ROLE_LABEL: &str = "extip.io/role";
 pub const REPORT_ANNOTATION: &str = "extip.io/report";
 /// Written by `extip rebalance` on a state Lease: `address=node,…`.
 pub const MOVES_ANNOTATION: &str = "extip.io/moves";
+/// On a heartbeat Lease while the node's report cannot be written: a `StaleReport`.
+pub const STALE_ANNOTATION: &str = "extip.io/stale-report";
 /// The Lease in which the leader notes how far its webhooks have got, and its annotation.
 pub const PROGRESS_LEASE: &str = "extip-webhooks";
 pub const PROGRESS_ANNOTATION: &str = "extip.io/progress";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StaleReport {
+    /// It counts only for this renewal, because an older agent would renew the Lease and leave the annotation.
+    pub renew_time: MicroTime,
+    pub error: String,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

@@ -37,10 +37,12 @@ impl AddressSource {
 }
 
 /// One renewal of an agent's Lease.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Heartbeat {
     /// Microseconds since 1970 by the sender's clock. Agents only ask whether it has changed.
     pub renewed: i64,
     /// Silence for this long means that the agent is gone.
     pub patience: Duration,
+    /// Why the agent could not write its latest report.
+    pub report_error: Option<Name>,
 }

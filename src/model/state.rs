@@ -69,6 +69,7 @@ states! {
     NotSelected: "the node does not match the node selector", "label the node, or change the selector";
     Unreachable: "the node does not answer on the link", "check the node and its link";
     AgentDown: "the node's agent is not running", "check the extip pod on that node";
+    StaleReport: "a node's agent cannot write its report, so what it holds is not known", "see that agent's log for why the API server refuses the write";
 
     Cordoned: "the node is cordoned", "run kubectl uncordon";
     NotReady: "the node is not Ready", "check its kubelet and CNI";

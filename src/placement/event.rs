@@ -33,6 +33,8 @@ pub enum Event {
     Report(Name, Option<Arc<Report>>),
     /// The stored report may not be the one that this node last wrote.
     ReportInDoubt,
+    /// Whether a node says that it cannot write its report.
+    ReportStale(Name, bool),
     /// A node's Lease was renewed; silence for this long will mean that its agent is gone.
     Heartbeat(Name, Duration),
     /// What `extip rebalance` asks this node to hand over, and to whom.

@@ -45,6 +45,9 @@ impl Placement {
         if if own { self.peers.own_renewal_seen(self.now) } else { self.peers.renewed(name, patience, self.now) } {
             self.sweep.start();
         }
+        if own {
+            self.forget_departed_peers();
+        }
     }
 
     pub(super) fn moves_requested(&mut self, moves: Vec<(IpAddr, Name)>) {
@@ -70,11 +73,18 @@ impl Placement {
             // Someone deleted ours.
             None if *name == self.config.node => self.reporting.note(News::Pressing),
             None => {
-                if let Some(gone) = self.peers.remove(name) {
-                    self.liveness.retain(|(_, id)| id != gone);
-                    self.sweep.start();
-                }
+                self.peers.report_deleted(name);
+                self.forget_departed_peers();
             }
+        }
+    }
+
+    /// A deleted report does not show that its node has left: the whole namespace may have been deleted.
+    /// So the peer is kept, as in an outage of the API server, until its agent is known to be gone too.
+    fn forget_departed_peers(&mut self) {
+        for gone in self.peers.remove_departed() {
+            self.liveness.retain(|(_, id)| id != gone);
+            self.sweep.start();
         }
     }
 

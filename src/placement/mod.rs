@@ -172,6 +172,7 @@ impl Placement {
             Event::Node(name, node) => self.node_changed(name, node),
             Event::Report(name, report) => self.report_arrived(&name, report),
             Event::ReportInDoubt => self.reporting.note(News::Pressing),
+            Event::ReportStale(name, stale) => self.peers.set_stale(&name, stale),
             Event::Heartbeat(name, patience) => self.heartbeat(&name, patience),
             Event::Moves(moves) => self.moves_requested(moves),
             Event::ProxyHealth(healthy) => self.proxy_health(healthy),

@@ -14,6 +14,9 @@ use crate::model::{
 
 pub type PeerId = u32;
 
+/// The longest `leaseDurationSeconds` that an agent writes.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
+
 #[derive(Debug)]
 pub struct Peer {
     pub name: Name,
@@ -28,9 +31,13 @@ pub struct Peer {
     renewals_missed: u32,
     /// Its addresses were found to have expired.
     pub lapsed: bool,
+    /// `report` is the last one seen, and no longer stored.
+    report_deleted: bool,
+    /// Its agent cannot write a newer report.
+    report_stale: bool,
 }
 
-/// Every node with a report, but this one.
+/// Every other node that has reported.
 #[derive(Debug)]
 pub struct Peers {
     by_id: BTreeMap<PeerId, Peer>,
@@ -43,6 +50,8 @@ pub struct Peers {
     /// The time between our own renewals.
     period: Duration,
     own_renewal: Option<Moment>,
+    /// Agents that renew their Lease and have no report, with the end of each one's last renewal.
+    unreported: BTreeMap<Name, Moment>,
 }
 
 impl Peers {
@@ -59,6 +68,7 @@ impl Peers {
             own_position: 0,
             period,
             own_renewal: None,
+            unreported: BTreeMap::new(),
         }
     }
 
@@ -99,7 +109,11 @@ impl Peers {
             patience: self.period * 3,
             renewals_missed: 0,
             lapsed: false,
+            report_deleted: false,
+            report_stale: false,
         });
+        peer.report_deleted = false;
+        self.unreported.remove(name);
         let old = std::mem::replace(&mut peer.report, report);
         if old.profile.links != peer.report.profile.links {
             self.by_mac.retain(|_, owner| *owner != id);
@@ -108,12 +122,29 @@ impl Peers {
         (id, old)
     }
 
-    pub fn remove(&mut self, name: &str) -> Option<PeerId> {
-        let id = self.by_name.remove(name)?;
-        self.by_id.remove(&id);
-        self.by_mac.retain(|_, owner| *owner != id);
-        self.ring_is_stale = true;
-        Some(id)
+    pub fn report_deleted(&mut self, name: &str) {
+        if let Some(peer) = self.id_of(name).and_then(|id| self.get_mut(id)) {
+            // Deleting a node's Leases must get rid of it, whatever duration they had.
+            (peer.report_deleted, peer.patience) = (true, peer.patience.min(LONGEST_TIMEOUT));
+        }
+    }
+
+    pub fn set_stale(&mut self, name: &str, stale: bool) {
+        if let Some(peer) = self.id_of(name).and_then(|id| self.get_mut(id)) {
+            peer.report_stale = stale;
+        }
+    }
+
+    /// Removes the peers that have neither a stored report nor an agent.
+    pub fn remove_departed(&mut self) -> Vec<PeerId> {
+        let departed = self.by_id.extract_if(.., |_, peer| peer.report_deleted && peer.is_gone(self.period));
+        let departed: Vec<PeerId> = departed.map(|(id, _)| id).collect();
+        if !departed.is_empty() {
+            self.by_name.retain(|_, id| !departed.contains(id));
+            self.by_mac.retain(|_, id| !departed.contains(id));
+            self.ring_is_stale = true;
+        }
+        departed
     }
 
     /// Brings positions up to date after nodes came or went.
@@ -132,6 +163,7 @@ impl Peers {
     pub fn renewed(&mut self, name: &str, patience: Duration, now: Moment) -> bool {
         let period = self.period;
         let Some((id, peer)) = self.id_of(name).and_then(|id| Some((id, self.by_id.get_mut(&id)?))) else {
+            self.unreported.insert(name.into(), now + patience);
             return false;
         };
         // A machine that rejoined under a new name has the MACs that its old report still lists.
@@ -144,6 +176,7 @@ impl Peers {
     /// Returns whether this gives up on some peer's agent.
     pub fn own_renewal_seen(&mut self, now: Moment) -> bool {
         self.own_renewal = Some(now);
+        self.unreported.retain(|_, until| now < *until);
         let mut gave_up = false;
         for peer in self.by_id.values_mut() {
             let was_gone = peer.is_gone(self.period);
@@ -153,9 +186,9 @@ impl Peers {
         gave_up
     }
 
-    /// Our own renewals come back to us, so we would know of any node that has joined.
+    /// Our own renewals come back to us and every agent has a report, so we would know of any node that has joined.
     pub fn in_touch(&self, now: Moment) -> bool {
-        self.own_renewal.is_some_and(|at| now.since(at) <= self.period * 3)
+        self.own_renewal.is_some_and(|at| now.since(at) <= self.period * 3) && self.unreported.is_empty()
     }
 
     pub fn agent_is_gone(&self, peer: &Peer) -> bool {
@@ -184,9 +217,9 @@ impl Peer {
         Some(Claim { term: entry.term, cut_off: self.report.is_cut_off(entry) })
     }
 
-    /// No renewal has reached us lately, whether through its fault, ours or the API server's.
+    /// No renewal or no current report reaches us, whether through its fault, ours or the API server's.
     pub fn is_silent(&self, now: Moment) -> bool {
-        now.since(self.renewed_at) > self.patience
+        now.since(self.renewed_at) > self.patience || self.report_stale
     }
 
     pub fn renewed_since(&self, moment: Moment) -> bool {
@@ -206,6 +239,32 @@ impl Peer {
 mod tests {
     use super::*;
     use crate::model::network::Link;
+
+    #[test]
+    fn a_peer_whose_report_is_deleted_stays_until_its_agent_is_gone() {
+        let now = Moment::default();
+        let mut peers = Peers::new("n1", Duration::from_secs(10));
+        let (id, _) = peers.set_report(&"n2".into(), Arc::default(), now);
+
+        peers.report_deleted("n2");
+        assert!(peers.remove_departed().is_empty());
+
+        while !peers.own_renewal_seen(now) {}
+        assert_eq!((peers.remove_departed(), peers.id_of("n2")), (vec![id], None));
+    }
+
+    #[test]
+    fn an_agent_without_a_report_means_that_not_every_peer_is_known() {
+        let (period, now) = (Duration::from_secs(10), Moment::default());
+        let mut peers = Peers::new("n1", period);
+        peers.own_renewal_seen(now);
+
+        peers.renewed("n2", period * 3, now);
+        assert!(!peers.in_touch(now));
+
+        peers.set_report(&"n2".into(), Arc::default(), now);
+        assert!(peers.in_touch(now));
+    }
 
     #[test]
     fn a_mac_that_two_reports_list_belongs_to_the_node_that_renews() {

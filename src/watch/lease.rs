@@ -9,8 +9,8 @@ use super::metadata::{Metadata, parse};
 use crate::{
     cluster::{Object, Published},
     leader,
-    leases::{self, Role, format},
-    model::{Name, leader::LeaderLease, node::Heartbeat},
+    leases::{self, Role, StaleReport, format},
+    model::{Name, leader::LeaderLease, node::Heartbeat, text::printable},
 };
 
 #[derive(Default, Deserialize)]
@@ -40,9 +40,12 @@ pub fn decode(json: &str) -> Result<Option<Object>, String> {
         Role::Heartbeat => {
             let renewed = spec.renew_time.ok_or("it has no renewTime")?.0.as_microsecond();
             let seconds = spec.lease_duration_seconds.ok_or("it has no leaseDurationSeconds")?;
+            let stale = metadata.annotation(leases::STALE_ANNOTATION).and_then(|text| parse::<StaleReport>(text).ok());
+            let stale = stale.filter(|stale| stale.renew_time.0.as_microsecond() == renewed);
+            let report_error = stale.map(|stale| printable(&stale.error).into());
             Object::Heartbeat(
                 node,
-                Some(Heartbeat { renewed, patience: Duration::from_secs(seconds.unsigned_abs().into()) }),
+                Some(Heartbeat { renewed, patience: Duration::from_secs(seconds.unsigned_abs().into()), report_error }),
             )
         }
         Role::State => {

@@ -1,5 +1,6 @@
 //! The first stage: lists and watches API objects, and turns them into small domain values.
 
+mod audit;
 mod balancer;
 mod filter;
 mod follow;
@@ -13,7 +14,7 @@ mod slice;
 #[cfg(test)]
 mod tests;
 
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use crate::{
     api::{Api, ApiError},
@@ -32,6 +33,7 @@ pub struct Source {
     filter: Filter,
     names: Names,
     relists: Option<watch::Receiver<u64>>,
+    restores: Option<watch::Receiver<Instant>>,
     quiet: bool,
 }
 
@@ -46,7 +48,15 @@ impl Source {
             Kind::AddressPools => POOLS_PATH.to_owned(),
             Kind::Namespaces => "/api/v1/namespaces".to_owned(),
         };
-        Source { kind, path, filter: filter.clone(), names: Names::default(), relists: None, quiet: false }
+        Source {
+            kind,
+            path,
+            filter: filter.clone(),
+            names: Names::default(),
+            relists: None,
+            restores: None,
+            quiet: false,
+        }
     }
 
     /// For commands, whose users did not ask about a kind that the cluster lacks.
@@ -57,6 +67,11 @@ impl Source {
     /// Each number sent makes the watch start over with a list; see `Cluster::has_relisted`.
     pub fn with_relists(self, relists: watch::Receiver<u64>) -> Self {
         Source { relists: Some(relists), ..self }
+    }
+
+    /// Each moment sent says that etcd may have been restored since then.
+    pub fn with_restores(self, restores: watch::Receiver<Instant>) -> Self {
+        Source { restores: Some(restores), ..self }
     }
 
     /// `None` is an object of no interest.

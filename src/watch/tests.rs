@@ -68,6 +68,55 @@ async fn a_kind_is_given_up_on_at_the_second_refusal_and_not_the_first() {
     assert!(matches!(updates.recv().await, Some(Update::Unavailable(Kind::Nodes))));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_watch_is_replaced_by_a_list_only_if_its_audit_disagrees() {
+    const ADDED: &str = "{\"type\": \"ADDED\", \"object\": {\"metadata\": {\"resourceVersion\": \"8\"}}}\n";
+    const BOOKMARK: &str = "{\"type\": \"BOOKMARK\", \"object\": {\"metadata\": {\"resourceVersion\": \"20\"}}}\n";
+    const ONE_AT_9: &str = r#"{"metadata": {"resourceVersion": "9"}, "items": [{}]}"#;
+    for (audit, event, lists) in [
+        (EMPTY_LIST, "", false),
+        (EMPTY_LIST, ADDED, false),
+        (ONE_AT_9, ADDED, false),
+        (r#"{"metadata": {"resourceVersion": "9", "continue": "uncounted"}, "items": [{}]}"#, "", false),
+        (r#"{"metadata": {"resourceVersion": "6"}, "items": []}"#, "", true),
+        (ONE_AT_9, "", true),
+        (ONE_AT_9, BOOKMARK, true),
+    ] {
+        let (mut calls, _updates) = following();
+        drop(watching(&mut calls).await);
+        let watch = calls.recv().await.unwrap().answer(200, "");
+        calls.recv().await.unwrap().answer(200, audit);
+        sleep(Duration::from_secs(1)).await;
+        let _ = watch.send(Ok(event.into()));
+
+        let next = calls.recv().await.unwrap().uri;
+
+        assert_eq!(!next.contains("watch=true"), lists, "after {audit} and {event}: {next}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_that_a_restore_has_undone_is_not_taken_from_the_servers_cache() {
+    const RESTORED: &str = r#"{"metadata": {"resourceVersion": "3"}, "items": []}"#;
+    const LOST: &str =
+        "{\"type\": \"ADDED\", \"object\": {\"metadata\": {\"name\": \"n1\", \"resourceVersion\": \"6\"}}}\n";
+    let (mut calls, mut updates) = following();
+    drop(watching(&mut calls).await);
+    let _silent = calls.recv().await.unwrap().answer(200, "");
+    for _audit_then_list in 0..2 {
+        calls.recv().await.unwrap().answer(200, RESTORED);
+    }
+
+    let (_replaying, began) = (calls.recv().await.unwrap().answer(200, LOST), Instant::now());
+    calls.recv().await.unwrap().answer(200, RESTORED);
+
+    assert!(!calls.recv().await.unwrap().uri.contains("watch=true"));
+    assert!(began.elapsed() > Duration::from_secs(25), "lists should be far apart");
+    while let Ok(update) = updates.try_recv() {
+        assert!(!matches!(update, Update::Object(_)), "{update:?}");
+    }
+}
+
 fn following() -> (UnboundedReceiver<Call>, Receiver<Update>) {
     let ((api, calls), (sender, updates)) = (Api::fake(), mpsc::channel(16));
     tokio::spawn(follow(api, Source::new(Kind::Nodes, "extip", &Filter::default()), sender));

@@ -1,6 +1,7 @@
 //! Every scenario, in one binary so that it links once. Each module is one topic.
 
 mod api_faults;
+mod api_state;
 mod binding;
 mod command_line;
 mod commands;

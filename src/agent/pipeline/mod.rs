@@ -94,6 +94,7 @@ impl Pipeline {
                     self.tell(Event::Heartbeat(node.clone(), heartbeat.patience));
                 }
             }
+            Change::ReportError(node) => self.tell_staleness(node),
             Change::Report { node, .. } => self.report_changed(node),
             Change::Settled(Kind::EndpointSlices) => {
                 self.want_all();
@@ -120,10 +121,8 @@ impl Pipeline {
             }
             Fact::ApiServer(addresses) => {
                 self.knows_api_server = true;
-                let new: Vec<IpAddr> =
-                    addresses.into_iter().filter(|address| !self.screen.api_server.contains(address)).collect();
-                self.screen.api_server.extend(&new);
-                self.reconsider(new);
+                let before = BTreeSet::from_iter(std::mem::replace(&mut self.screen.api_server, addresses));
+                self.reconsider(&before ^ &self.screen.api_server.iter().copied().collect());
             }
         }
         self.try_to_sync();
@@ -174,6 +173,12 @@ impl Pipeline {
             self.tell(Event::Moves(published.map(|published| published.moves.clone()).unwrap_or_default()));
         }
         self.tell(Event::Report(node.clone(), report));
+        self.tell_staleness(node);
+    }
+
+    fn tell_staleness(&mut self, node: &Name) {
+        let stale = self.cluster.heartbeats.get(node).is_some_and(|heartbeat| heartbeat.report_error.is_some());
+        self.tell(Event::ReportStale(node.clone(), stale));
     }
 
     fn learn_node_addresses(&mut self) {

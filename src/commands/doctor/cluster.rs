@@ -10,6 +10,7 @@ use crate::{
         output::{addresses, some_of},
         view::View,
     },
+    leases::Role,
     model::{
         Name,
         node::{AddressSource, Node},
@@ -50,7 +51,13 @@ pub fn agent(facts: &Facts) -> Vec<Finding> {
             format!("see kubectl -n {} get pods -o wide, or set --namespace to where it runs", view.namespace),
         ));
     }
-    let entries = || view.report(node).into_iter().flat_map(|report| report.entries());
+    for other in &view.running {
+        let fix = format!("let its agent write the Lease {} in {}", Role::State.lease_name(other), view.namespace);
+        let finding = if other == node { Finding::fail } else { Finding::warn };
+        findings.extend(view.stale_report(other).map(|stale| finding(stale, fix)));
+    }
+    let report = view.report(node).filter(|_| view.stale_report(node).is_none());
+    let entries = || report.into_iter().flat_map(|report| report.entries());
     if let Some(entry) = entries().find(|entry| entry.status.state == State::BindFailed) {
         let error = entry.status.detail.as_deref().unwrap_or_default();
         findings.push(Finding::fail(format!("the kernel refuses {}: {error}", entry.address), "see the agent's log"));
@@ -67,7 +74,12 @@ pub fn echo(facts: &Facts) -> Vec<Finding> {
     if view.running.is_empty() {
         return vec![Finding::skip("needs running agents")];
     }
-    let profiles = || view.running.iter().filter_map(|node| Some((node, &view.report(node)?.profile)));
+    let profiles = || {
+        view.running
+            .iter()
+            .filter(|node| view.is_current(node))
+            .filter_map(|node| Some((node, &view.report(node)?.profile)))
+    };
     let blocked =
         profiles().flat_map(|(node, profile)| profile.echo_blocked.iter().map(move |peer| format!("{node} to {peer}")));
     let blocked = Some(some_of(blocked)).filter(|pairs| !pairs.is_empty()).map(|pairs| {

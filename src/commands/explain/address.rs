@@ -48,7 +48,10 @@ impl AddressStory {
         let story = |node: &Name| {
             let (state, reason) = match contenders.iter().find(|contender| contender.node == node) {
                 Some(contender) => with_agent(view, &row, contender),
-                None => (State::AgentDown, without_agent(view, node)),
+                None => match view.stale_report(node).filter(|_| view.running.contains(node)) {
+                    Some(stale) => (State::StaleReport, stale),
+                    None => (State::AgentDown, without_agent(view, node)),
+                },
             };
             NodeStory { node: node.clone(), state, reason }
         };

@@ -88,7 +88,7 @@ impl Tone {
         match state {
             State::Held => Tone::Good,
             State::Standby | State::NodeAddress => Tone::Plain,
-            State::AgentDown => Tone::Bad,
+            State::AgentDown | State::StaleReport => Tone::Bad,
             _ if state.is_refusal() => Tone::Bad,
             _ => Tone::Doubtful,
         }

@@ -113,6 +113,7 @@ fn obstacle(view: &View, Move { from, to, .. }: &Move) -> Option<String> {
         .into_iter()
         .find(|node| !view.running.contains(*node))
         .map(|node| format!("the agent on {node} has stopped"))
+        .or_else(|| view.stale_report(from).or_else(|| view.stale_report(to)))
 }
 
 async fn request_moves(session: &Session, holder: &str, request: Option<&str>) -> Result<(), ApiError> {
@@ -134,6 +135,9 @@ async fn withdraw(session: &Session, asked: &BTreeSet<Name>) -> anyhow::Result<(
 /// An address moves only among the nodes that suit it best, so that no agent has cause to undo the move.
 fn moves(view: &View) -> anyhow::Result<Vec<Move>> {
     anyhow::ensure!(!view.running.is_empty(), "{}", view.why_unreported());
+    if let Some(stale) = view.stale_reports().next() {
+        anyhow::bail!("cannot tell how the addresses are spread, because {stale}");
+    }
     let nodes: Vec<&Name> = view.running.iter().collect();
     let number = |node: &Name| nodes.binary_search(&node).ok();
     let place = |address| {

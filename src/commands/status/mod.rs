@@ -133,6 +133,7 @@ impl Status {
     }
 
     fn hint(&self, view: &View) {
+        view.stale_reports().for_each(|stale| tell(&format!("warning: {stale}")));
         let pending = self.addresses.iter().any(|row| row.state == State::Pending)
             || self.waiting.iter().any(|row| *row.state == *State::Pending.name());
         if pending || view.running.is_empty() {
@@ -188,6 +189,14 @@ mod tests {
         let changed = Vec::from_iter(changes.changed.addresses.iter().map(|row| (row.address, row.state)));
         assert_eq!(changed, [(ip(2), State::Held), (ip(4), State::Pending)]);
         assert_eq!(changes.removed, [ip(3).to_string()]);
+    }
+
+    #[test]
+    fn a_stale_report_is_believed_neither_in_what_it_lists_nor_in_what_it_leaves_out() {
+        let cluster = Fixture::default().service("web", &[1, 2, 3]).agent("n1", &[(1, State::Held)]);
+        let status = Status::of(&cluster.agent("n2", &[(2, State::Held)]).report_refused("n1").view());
+        let states = Vec::from_iter(status.addresses.iter().map(|row| row.state));
+        assert_eq!(states, [State::StaleReport, State::Held, State::StaleReport]);
     }
 
     #[test]

@@ -50,7 +50,7 @@ impl AddressRow {
             holders: summary.holders.iter().copied().cloned().collect(),
             interface: entry.and_then(|entry| entry.status.interface.clone()),
             state: summary.state,
-            reason: reason(&summary),
+            reason: reason(view, &summary),
             since: entry.map(|entry| entry.since),
         }
     }
@@ -90,7 +90,13 @@ pub fn describe(status: &Status) -> String {
     }
 }
 
-fn reason(summary: &Summary) -> Option<String> {
+fn reason(view: &View, summary: &Summary) -> Option<String> {
+    if summary.state == State::StaleReport {
+        return match summary.source {
+            Some((node, _)) => Some(format!("the report of {node} is stale, so this may have changed")),
+            None => view.stale_reports().next().map(|stale| format!("no report lists it, but {stale}")),
+        };
+    }
     let Some((node, entry)) = summary.source else { return Some(summary.state.meaning().to_owned()) };
     match summary.state {
         State::Held if entry.status.detail.is_none() => None,

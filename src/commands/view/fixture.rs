@@ -57,9 +57,18 @@ impl Fixture {
     }
 
     pub fn silent_for(self, node: &str, seconds: u32) -> Self {
-        let heartbeat =
-            Heartbeat { renewed: i64::from(now() - seconds) * 1_000_000, patience: Duration::from_secs(60) };
+        let heartbeat = Heartbeat {
+            renewed: i64::from(now() - seconds) * 1_000_000,
+            patience: Duration::from_secs(60),
+            report_error: None,
+        };
         self.with(Object::Heartbeat(node.into(), Some(heartbeat)))
+    }
+
+    pub fn report_refused(self, node: &str) -> Self {
+        let heartbeat = self.0.heartbeats.get(node).cloned();
+        let heartbeat = heartbeat.map(|heartbeat| Heartbeat { report_error: Some("refused".into()), ..heartbeat });
+        self.with(Object::Heartbeat(node.into(), heartbeat))
     }
 
     pub fn hindered(self, node: &str, hindrance: State) -> Self {

@@ -15,7 +15,7 @@ use std::{
 use crate::{
     claims::{Claims, Summary, summarise},
     cluster::{Cluster, Kind},
-    model::{Name, node::Heartbeat, report::Report},
+    model::{Name, node::Heartbeat, report::Report, state::State},
 };
 pub use live::Live;
 pub use session::{Permission, Session};
@@ -42,7 +42,37 @@ impl View {
     }
 
     pub fn summary(&self, address: IpAddr) -> Summary<'_> {
-        summarise(&self.cluster, address, |node| self.running.contains(node))
+        let mut summary = summarise(&self.cluster, address, |node| self.is_current(node));
+        let is_unknown = match summary.source {
+            Some((node, _)) => self.running.contains(node) && !self.is_current(node),
+            // It may be on a node that cannot say so.
+            None => self.stale_reports().next().is_some(),
+        };
+        if is_unknown {
+            summary.state = State::StaleReport;
+        }
+        summary
+    }
+
+    /// The node's agent is running, and its report is up to date.
+    pub fn is_current(&self, node: &str) -> bool {
+        self.running.contains(node) && self.report_error(node).is_none()
+    }
+
+    /// A sentence that says why the node's report is not to be believed.
+    pub fn stale_report(&self, node: &str) -> Option<String> {
+        Some(format!("the report of {node} is stale: {}", self.report_error(node)?))
+    }
+
+    /// `stale_report` for each running agent that has one.
+    pub fn stale_reports(&self) -> impl Iterator<Item = String> {
+        self.running.iter().filter_map(|node| self.stale_report(node))
+    }
+
+    fn report_error(&self, node: &str) -> Option<&str> {
+        let is_missing = || self.running.contains(node) && self.report(node).is_none();
+        let error = self.cluster.heartbeats.get(node)?.report_error.as_deref();
+        error.or_else(|| is_missing().then_some("its agent runs, but no report that can be read is stored"))
     }
 
     /// Unset if no node holds the address, or every node may.

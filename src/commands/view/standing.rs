@@ -9,7 +9,7 @@ use crate::{
     placement::eligibility::{Judge, Member, Merit},
 };
 
-/// A node whose agent is running.
+/// A node whose agent is running, and whose report is up to date.
 pub struct Contender<'a> {
     pub node: &'a Name,
     /// Unset if the node cannot hold the address at all.
@@ -22,8 +22,12 @@ impl View {
     /// In the order of their names.
     pub fn contenders(&self, address: IpAddr) -> Vec<Contender<'_>> {
         let rules = rules(&self.cluster, &self.claims, address);
-        let reports: Vec<(&Name, &Report)> =
-            self.running.iter().filter_map(|node| Some((node, self.report(node)?))).collect();
+        let reports: Vec<(&Name, &Report)> = self
+            .running
+            .iter()
+            .filter(|node| self.is_current(node))
+            .filter_map(|node| Some((node, self.report(node)?)))
+            .collect();
         let judge = Judge::new(address, &rules, reports.iter().map(|(_, report)| &report.profile));
         let contender = |(node, report): (_, &Report)| {
             let name: &Name = node;
