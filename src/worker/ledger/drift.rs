@@ -101,8 +101,9 @@ impl Ledger {
         if self.drop_copy(slot) && link_is_up && self.fights.lost(slot.address, now) {
             let (address, link) = (slot.address, self.host.link_name(slot.link));
             self.reports.push_back(Report::Warning(format!(
-                "something keeps removing {address} from {link}, so it is put back more slowly; tell the node's \
-                 network manager to leave foreign addresses alone (systemd-networkd: KeepConfiguration=static)"
+                "something keeps removing {address} from {link}, so it is put back more slowly; stop whatever keeps \
+                 reconfiguring {link}, such as `networkctl reconfigure` or `nmcli connection up`, and leave \
+                 systemd-networkd's KeepConfiguration unset"
             )));
         }
     }
