@@ -35,6 +35,21 @@ jobs:
       - name: End-to-end tests
         run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" LAB_KUBERNETES=${{ matrix.kubernetes }} scripts/e2e
 
+  kernels:
+    runs-on: ubuntu-24.04
+    # The kernel and the network managers are Debian 12's.
+    container:
+      image: rust:bookworm
+      options: --privileged
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/toolchain
+      - name: Debian's kernel and network managers
+        run: scripts/kernels
+
   dockerfile:
     runs-on: ubuntu-24.04
     timeout-minutes: 30

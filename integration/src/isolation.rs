@@ -11,8 +11,8 @@ use std::sync::OnceLock;
 use serde_json::Value;
 
 /// Set inside the namespaces, to the binary under test.
-const INSIDE: &str = "LAB_BINARY";
-/// Ends a scenario that hangs.
+pub(crate) const INSIDE: &str = "LAB_BINARY";
+/// Ends a scenario that hangs, unless `LAB_SCENARIO_SECONDS` says otherwise.
 const SCENARIO_SECONDS: &str = "420";
 
 /// The first call in a program's `main`. It returns only inside the namespaces.
@@ -35,8 +35,9 @@ pub fn run_scenario(module: &str, function: &str, body: fn()) {
         Some((_crate, path)) => format!("{path}::{function}"),
         None => function.to_owned(),
     };
+    let seconds = env::var("LAB_SCENARIO_SECONDS").unwrap_or(SCENARIO_SECONDS.to_owned());
     let (mut reader, writer) = std::io::pipe().expect("a pipe");
-    let mut child = isolated_self(&["timeout", "--foreground", "--verbose", SCENARIO_SECONDS])
+    let mut child = isolated_self(&["timeout", "--foreground", "--verbose", &seconds])
         .args(["--exact", &name, "--nocapture", "--quiet", "--color=never"])
         .stdin(Stdio::null())
         .stdout(writer.try_clone().expect("a second end"))

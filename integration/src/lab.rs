@@ -15,7 +15,7 @@ use crate::isolation::is_isolated;
 use crate::process::{log_directory, print_logs};
 use crate::{
     AGENT_NAMESPACE, Api, ControlPlane, Finished, Host, LAB_DIRECTORY, Node, Recorder, Service, Sniffer, eventually_eq,
-    extip_binary, ip, ips, network, rule, try_run,
+    extip_binary, guest, ip, ips, network, rule, try_run,
 };
 
 /// The thread that starts a lab, and each thread that it spawns, is on the lab's switch.
@@ -25,7 +25,9 @@ pub struct Lab {
     gateway: Host,
     client: Host,
     stranger: Host,
-    control_plane: ControlPlane,
+    api: Api,
+    /// `None` in a guest, whose host runs it.
+    control_plane: Option<ControlPlane>,
     _scratch: Scratch,
 }
 
@@ -80,19 +82,28 @@ impl LabBuilder {
             fs::write(Path::new(LAB_DIRECTORY).join(name), content).expect(name);
         }
         network::build_switch();
-        let control_plane = ControlPlane::launch(self.server_flags.clone());
+        let control_plane = if guest::is_guest() {
+            guest::join_host();
+            None
+        } else {
+            Some(ControlPlane::launch(self.server_flags.clone()))
+        };
+        let api = control_plane.as_ref().map_or_else(Api::new, |plane| plane.api.clone());
         let lab = Lab {
-            nodes: (1..=self.nodes).map(|number| self.node(number, &control_plane.api)).collect(),
+            nodes: (1..=self.nodes).map(|number| self.node(number, &api)).collect(),
             gateway: network::add_host("gateway", 1),
             client: self.client(),
             stranger: network::add_host("stranger", 3),
+            api,
             control_plane,
             _scratch: scratch,
         };
 
-        lab.control_plane.wait_until_ready();
-        lab.api().create_namespace(AGENT_NAMESPACE);
-        lab.api().grant("extip", &[rule("*", &["*"], &["*"])]);
+        if let Some(control_plane) = &lab.control_plane {
+            control_plane.wait_until_ready();
+            lab.api().create_namespace(AGENT_NAMESPACE);
+            lab.api().grant("extip", &[rule("*", &["*"], &["*"])]);
+        }
         if !self.without_node_objects {
             lab.nodes.iter().for_each(Node::register);
         }
@@ -158,11 +169,11 @@ impl Lab {
     }
 
     pub fn api(&self) -> &Api {
-        &self.control_plane.api
+        &self.api
     }
 
     pub fn control_plane(&self) -> &ControlPlane {
-        &self.control_plane
+        self.control_plane.as_ref().expect("a guest cannot control the API server")
     }
 
     /// `name` or `namespace/name`.

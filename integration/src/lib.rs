@@ -8,6 +8,7 @@ mod agent;
 mod api;
 mod control_plane;
 mod faults;
+mod guest;
 mod host;
 mod http;
 mod isolation;

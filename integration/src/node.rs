@@ -24,6 +24,8 @@ pub enum ProxyMode {
     Newest,
     Nftables,
     Iptables,
+    /// With strictARP. Not every kernel has IPVS.
+    Ipvs,
 }
 
 impl Node {
@@ -105,6 +107,7 @@ impl Node {
         let mut command = self.command("kube-proxy");
         command.arg("--kubeconfig").arg(self.api.admin_kubeconfig());
         command.arg(format!("--proxy-mode={mode:?}").to_lowercase());
+        command.args(matches!(mode, ProxyMode::Ipvs).then_some("--ipvs-strict-arp"));
         command.args(["--hostname-override", self.name()]);
         // These would change the whole machine, which a namespace may not.
         command.args([
@@ -115,7 +118,7 @@ impl Node {
         ]);
         command.env("XTABLES_LOCKFILE", format!("/run/xtables-{}.lock", self.name()));
         let proxy = Process::spawn(&format!("kube-proxy-{}", self.name()), &mut command);
-        within(Duration::from_secs(120), "kube-proxy is healthy", || {
+        within(Duration::from_secs(300), "kube-proxy is healthy", || {
             assert!(proxy.is_running(), "kube-proxy exited");
             self.http_get("127.0.0.1", 10256, "/healthz").is_some_and(|response| response.is_success())
         });
