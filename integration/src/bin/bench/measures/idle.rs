@@ -75,9 +75,15 @@ fn measure(session: &Session, fleet: &Fleet, figure: &str) {
     }
 }
 
-/// Waits for ten seconds in which it touches nothing but Leases and watches: the last Events and statuses are out.
+/// Leases, watches, and the lists of one item by which an agent checks a watch.
+fn is_routine(request: &Value) -> bool {
+    let mut parameters = request["requestURI"].as_str().unwrap_or_default().split(['?', '&']);
+    let checks_a_watch = request["verb"] == "list" && parameters.any(|parameter| parameter == "limit=1");
+    request["verb"] == "watch" || request["objectRef"]["resource"] == "leases" || checks_a_watch
+}
+
+/// Waits for ten seconds of only routine requests: the last Events and statuses are out.
 fn falls_idle(lab: &Lab, tries: usize) -> bool {
-    let is_routine = |request: &Value| request["verb"] == "watch" || request["objectRef"]["resource"] == "leases";
     (0..tries).any(|_| {
         take_requests(lab);
         pause(10.0);
