@@ -20,6 +20,7 @@ use crate::{
     model::{
         Name,
         network::{Link, Network, choose_link},
+        rules::Rules,
     },
     placement::Mode,
     worker,
@@ -119,9 +120,14 @@ impl Facts {
     pub fn serving_links(&self) -> Vec<(&Link, Vec<IpAddr>)> {
         let (links, view) = (&self.host.network.links, &self.view);
         let mut serving: BTreeMap<&Name, (&Link, Vec<IpAddr>)> = BTreeMap::new();
-        for address in view.claims.addresses().chain(self.host.held.iter().copied()) {
-            if let Some(link) = choose_link(links, address, &rules(&view.cluster, &view.claims, address).interfaces) {
-                serving.entry(&link.name).or_insert((link, Vec::new())).1.push(address);
+        let addresses = view.claims.addresses().chain(self.host.held.iter().copied());
+        let wanted = Vec::from_iter(addresses.map(|address| (address, self.rules(address).interfaces)));
+        let pool_links: BTreeSet<&Name> = wanted.iter().flat_map(|(_, interfaces)| interfaces).collect();
+        let candidates = self.host.network.candidates(|name| pool_links.contains(name));
+        for (address, interfaces) in &wanted {
+            let chosen = choose_link(&candidates, *address, interfaces);
+            if let Some(link) = chosen.and_then(|chosen| links.iter().find(|link| link.name == chosen.name)) {
+                serving.entry(&link.name).or_insert((link, Vec::new())).1.push(*address);
             }
         }
         let by_default = serving.is_empty() && self.settings.interfaces.is_empty();
@@ -129,6 +135,10 @@ impl Facts {
             serving.entry(&link.name).or_insert((link, Vec::new()));
         }
         serving.into_values().collect()
+    }
+
+    pub fn rules(&self, address: IpAddr) -> Rules {
+        rules(&self.view.cluster, &self.view.claims, address)
     }
 
     pub fn ipv4(&self, link: &Link) -> Ipv4Settings {

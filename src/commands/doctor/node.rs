@@ -42,12 +42,12 @@ pub fn kernel(facts: &Facts) -> Vec<Finding> {
 pub fn interfaces(facts: &Facts) -> Vec<Finding> {
     let (links, serving) = (&facts.host.network.links, facts.serving_links());
     let present = || some_of(links.iter().map(|link| &link.name));
-    let missing = facts.settings.interfaces.iter().filter(|name| links.iter().all(|link| link.name != **name));
-    let missing = missing.map(|name| {
+    let mut findings = Vec::new();
+    if facts.host.network.named_links_missing {
+        let names = Vec::from_iter(facts.settings.interfaces.iter().map(|name| &**name)).join(" or ");
         let fix = "correct --iface, or leave it out to follow the default route";
-        Finding::fail(format!("no interface {name} on this node (found: {})", present()), fix)
-    });
-    let mut findings = Vec::from_iter(missing);
+        findings.push(Finding::fail(format!("no interface {names} on this node (found: {})", present()), fix));
+    }
     if serving.is_empty() && findings.is_empty() {
         let message = format!("no interface has a default route or an address's subnet (found: {})", present());
         findings.push(Finding::fail(message, "set --iface"));
@@ -92,26 +92,28 @@ pub fn reverse_path(facts: &Facts) -> Vec<Finding> {
     let Some(exit) = facts.host.network.links.iter().find(|link| link.default_v4) else {
         return vec![Finding::ok("there is no IPv4 default route to conflict with")];
     };
-    let asymmetric =
-        ipv4_links(facts).filter(|link| !link.loopback && !link.default_v4 && facts.ipv4(link).rp_filter == 1);
+    // The agent loosens the filter itself when it takes an address that has a gateway.
+    let links = links_serving(facts, |address| address.is_ipv4() && facts.rules(address).gateway.is_none());
+    let asymmetric = links.filter(|link| !link.loopback && !link.default_v4 && facts.ipv4(link).rp_filter == 1);
     let dropping = asymmetric.map(|Link { name, .. }| {
         Finding::warn(
             format!(
                 "rp_filter is strict on {name} and the default route is on {}, so clients beyond a router are dropped",
                 exit.name
             ),
-            format!("sysctl -w net/ipv4/conf/{name}/rp_filter=2, or route the replies through {name}"),
+            format!("sysctl -w net/ipv4/conf/{name}/rp_filter=2, or set the pool's gateways"),
         )
     });
     or_ok(dropping, "no strict filter on an asymmetric route")
 }
 
-fn ipv4_links(facts: &Facts) -> impl Iterator<Item = &Link> {
-    let serves_ipv4 = |addresses: &[IpAddr]| addresses.is_empty() || addresses.iter().any(IpAddr::is_ipv4);
-    facts.serving_links().into_iter().filter(move |(_, addresses)| serves_ipv4(addresses)).map(|(link, _)| link)
+/// Includes the links that have no address to serve yet.
+fn links_serving(facts: &Facts, matters: impl Fn(IpAddr) -> bool) -> impl Iterator<Item = &Link> {
+    let serves = move |addresses: &[IpAddr]| addresses.is_empty() || addresses.iter().copied().any(&matters);
+    facts.serving_links().into_iter().filter(move |(_, addresses)| serves(addresses)).map(|(link, _)| link)
 }
 
 /// The links on which only an address's holder may answer ARP.
 pub fn arp_links(facts: &Facts) -> impl Iterator<Item = &Link> {
-    ipv4_links(facts).filter(|link| link.mac.is_some() && !facts.settings.every_node)
+    links_serving(facts, |address| address.is_ipv4()).filter(|link| link.mac.is_some() && !facts.settings.every_node)
 }

@@ -9,9 +9,11 @@ use crate::{
     cluster::{Object, Update},
     commands::view::fixture::{Fixture, eth0, ip},
     model::{
+        balancer::{Balancer, Grant, Record},
         network::{Link, Network},
         node::{AddressSource, Node},
-        service::{Port, Protocol, Service},
+        pool::{Pool, PoolRules},
+        service::{Port, Protocol, Service, ServiceKey, ServiceKind},
         state::State,
     },
 };
@@ -137,6 +139,38 @@ fn a_strict_filter_matters_only_off_the_default_route() {
         let wan = Link { name: "wan".into(), addresses: Vec::new(), ..eth0() };
         facts.host.network.links = vec![Link { default_v4: false, ..eth0() }, wan];
     });
+}
+
+#[test]
+fn one_interface_of_iface_is_enough() {
+    let named = |facts: &mut Facts, exists: bool| {
+        facts.settings.interfaces = vec!["eth0".into(), "enp1s0".into()];
+        facts.host.network.links[0].named = exists;
+        facts.host.network.named_links_missing = !exists;
+    };
+    assert_eq!(complaints(|facts| named(facts, true)), "");
+    assert_one("Fail interface", "no interface eth0 or enp1s0", |facts| named(facts, false));
+}
+
+#[test]
+fn a_pool_that_names_a_port_is_checked_on_the_bridge_whose_filter_its_gateway_loosens() {
+    let on_bridge = |facts: &mut Facts, gateways: &[&str]| {
+        let link =
+            |index, name: &str, master| Link { index, name: name.into(), master, carrier: true, ..Link::default() };
+        facts.host.network.links.extend([link(3, "eth1", Some(4)), link(4, "br0", None)]);
+        facts.host.ipv4.insert("br0".into(), Ipv4Settings { rp_filter: 1, ..Ipv4Settings::default() });
+        let grant = Grant { address: ip(50), pool: "dmz".into(), interfaces: None };
+        let balancer = Balancer { record: Record::Assigned([grant].into()), intact: true, ..Balancer::default() };
+        let (key, kind) = (ServiceKey::new("shop", "web"), ServiceKind::LoadBalancer);
+        let service = Service { key: key.clone(), kind, balancer: Some(balancer.into()), ..Service::default() };
+        let gateways = gateways.iter().map(|gateway| gateway.parse().unwrap()).collect();
+        let rules = PoolRules { interfaces: vec!["eth1".into()], gateways, ..PoolRules::default() };
+        let pool = Pool { name: "dmz".into(), rules, ..Pool::default() };
+        let pooled = cluster().with(Object::Pool("dmz".into(), Some(pool.into())));
+        facts.view = pooled.with(Object::Service(key, Some(service.into()))).view();
+    };
+    assert_one("Warn rp-filter", "br0/rp_filter=2", |facts| on_bridge(facts, &[]));
+    assert_eq!(complaints(|facts| on_bridge(facts, &["198.51.100.1/24"])), "");
 }
 
 #[test]

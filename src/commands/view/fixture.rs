@@ -83,7 +83,7 @@ impl Fixture {
         View::new(self.0, "extip-system")
     }
 
-    fn with(mut self, object: Object) -> Self {
+    pub fn with(mut self, object: Object) -> Self {
         self.0.apply(Update::Object(object));
         self
     }
