@@ -37,7 +37,7 @@ impl Lab {
     #[track_caller]
     pub fn place(&self, node: &Node, service: &str, addresses: impl IntoIterator<Item = impl Display>) {
         let addresses = ips(addresses);
-        let service = self.service(service).external_ips(&addresses);
+        let service = self.service(service).spec("ipFamilyPolicy", "PreferDualStack").external_ips(&addresses);
         service.clone().annotation("extip.io/preferred-nodes", node.name()).apply();
         self.eventually_only_on(node, &addresses);
         service.apply();

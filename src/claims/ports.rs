@@ -31,7 +31,7 @@ pub fn open_ports(
         for port in service.ports.iter() {
             ports.push((port.protocol, port.port, Access::Open));
             // kube-proxy redirects or rejects all that comes to its Services' ports. Another proxy may not even run.
-            if service.proxy_name().is_some() && !is_blind && !listens_on_host(cluster, service, port, is_here) {
+            if service.kube_proxy_skips(address) && !is_blind && !listens_on_host(cluster, service, port, is_here) {
                 ports.push((port.protocol, port.port, Access::ProxyOnly));
             }
         }

@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, balancer::Balancer, manifest::Digests, selector::Selector, uid::Uid};
+use super::{Name, address_set::Family, balancer::Balancer, manifest::Digests, selector::Selector, uid::Uid};
 
 /// kube-proxy skips a Service with this label, whatever its value.
 pub const PROXY_NAME_LABEL: &str = "service.kubernetes.io/service-proxy-name";
@@ -79,15 +79,23 @@ pub enum Access {
     Open,
 }
 
-/// What a Service's `extip.io` annotations and its labels ask for.
+/// Why kube-proxy writes no rules for some of a Service's addresses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unproxied {
+    /// The value of [`PROXY_NAME_LABEL`].
+    Label(Name),
+    /// It has an external IP of this family, and no cluster IP.
+    Family(Family),
+}
+
+/// What a Service's `extip.io` annotations ask for, and what else few Services have.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Options {
     pub node_selector: Option<Selector>,
     pub preferred_nodes: Vec<Name>,
     /// The port guard is turned off for this Service's addresses.
     pub unguarded: bool,
-    /// The value of [`PROXY_NAME_LABEL`].
-    pub proxy_name: Option<Name>,
+    pub unproxied: Option<Unproxied>,
     /// Why parts of the Service were not understood, as sentences for its owner.
     pub faults: Vec<String>,
 }
@@ -118,9 +126,16 @@ impl Service {
         !matches!(self.kind, ServiceKind::Headless | ServiceKind::ExternalName)
     }
 
-    /// The proxy that is to serve it in place of kube-proxy.
-    pub fn proxy_name(&self) -> Option<&Name> {
-        self.options.as_deref()?.proxy_name.as_ref()
+    /// Set if kube-proxy leaves any of its addresses to another proxy, or to none.
+    pub fn proxy_name(&self) -> Option<&Unproxied> {
+        self.options.as_deref()?.unproxied.as_ref()
+    }
+
+    pub fn kube_proxy_skips(&self, address: IpAddr) -> bool {
+        self.proxy_name().is_some_and(|cause| match cause {
+            Unproxied::Label(_) => true,
+            Unproxied::Family(family) => (*family == Family::V4) == address.is_ipv4(),
+        })
     }
 
     /// True if its endpoints decide where it is held, or what the port guard lets in.

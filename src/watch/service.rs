@@ -14,10 +14,11 @@ use crate::{
     cluster::Object,
     model::{
         address::parse_address,
+        address_set::Family,
         hash::hash_text,
         limits::ADDRESSES_PER_SERVICE,
         manifest::{Digests, HOLDERS_ANNOTATION, PORTS_ANNOTATION, annotations_digest, portable},
-        service::{Options, PROXY_NAME_LABEL, Port, Protocol, Service, ServiceKey, ServiceKind, Skip},
+        service::{Options, PROXY_NAME_LABEL, Port, Protocol, Service, ServiceKey, ServiceKind, Skip, Unproxied},
         text::{list_items, parse_switch, printable},
     },
 };
@@ -43,6 +44,7 @@ struct Spec {
     #[serde(rename = "externalIPs")]
     external_ips: Vec<String>,
     external_traffic_policy: String,
+    ip_families: Vec<String>,
     ports: Vec<RawPort>,
 }
 
@@ -63,13 +65,15 @@ pub fn decode(json: &str, filter: &Filter, names: &mut Names) -> Result<Object, 
     let ignored = switch(&metadata, IGNORE, &mut options.faults) == Some(true);
     let is_balancer = kind(&spec) == ServiceKind::LoadBalancer;
     let ports: Vec<Port> = spec.ports.iter().map(|raw| port(raw, names)).collect();
+    let external_ips = external_ips(&spec.external_ips, &mut options.faults);
+    options.unproxied = options.unproxied.or_else(|| missing_family(&spec, &external_ips).map(Unproxied::Family));
     let service = Service {
         key: key.clone(),
         uid: metadata.uid.as_str().into(),
         kind: kind(&spec),
         skipped: ignored.then_some(Skip::Annotation).or_else(|| filter.skips(&key, || metadata.labels(names))),
         local: spec.external_traffic_policy == "Local",
-        external_ips: external_ips(&spec.external_ips, &mut options.faults),
+        external_ips,
         ports: names.share_ports(&ports),
         digests: digests(json, &metadata, filter)?,
         options: (options != Options::default()).then(|| Box::new(options)),
@@ -117,6 +121,14 @@ fn external_ips(spellings: &[String], faults: &mut Vec<String>) -> Box<[IpAddr]>
     addresses.into()
 }
 
+fn missing_family(spec: &Spec, external_ips: &[IpAddr]) -> Option<Family> {
+    match &spec.ip_families[..] {
+        [only] if only == "IPv4" => external_ips.iter().any(IpAddr::is_ipv6).then_some(Family::V6),
+        [only] if only == "IPv6" => external_ips.iter().any(IpAddr::is_ipv4).then_some(Family::V4),
+        _ => None,
+    }
+}
+
 fn port(raw: &RawPort, names: &mut Names) -> Port {
     let protocol = match raw.protocol.as_str() {
         "UDP" => Protocol::Udp,
@@ -140,7 +152,7 @@ fn options(metadata: &Metadata, names: &mut Names) -> Options {
     let preferred = list_items(metadata.annotation(PREFERRED_NODES).unwrap_or_default());
     options.preferred_nodes = preferred.map(|node| names.share(node)).collect();
     options.unguarded = switch(metadata, PORT_GUARD, &mut options.faults) == Some(false);
-    options.proxy_name = metadata.labels.get(PROXY_NAME_LABEL).map(|name| names.share(name));
+    options.unproxied = metadata.labels.get(PROXY_NAME_LABEL).map(|name| Unproxied::Label(names.share(name)));
     options
 }
 

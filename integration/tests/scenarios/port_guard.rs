@@ -69,7 +69,7 @@ fn the_guard_has_no_gap_at_binding_or_across_restarts_and_is_restored_when_flush
     BOTH.iter().for_each(|address| client.ip(&format!("neighbour add {address} lladdr {} dev eth0", node.mac())));
     let intruders = BOTH.map(|address| Intruder::start(client, address));
 
-    lab.service("dns").ports([("UDP", 53, 53)]).external_ips(BOTH).apply();
+    lab.service("dns").dual_stack().ports([("UDP", 53, 53)]).external_ips(BOTH).apply();
     node.eventually_holds(BOTH);
     let users = BOTH.map(|address| client.udp_traffic(address, 53));
     node.agent().restart();
@@ -184,6 +184,24 @@ fn a_service_that_kube_proxy_skips_reaches_its_proxy_or_its_endpoint_and_no_daem
     user.assert_nothing_lost();
     git.endpoints([Endpoint::unready(node)]);
     eventually("without it the port is closed again", is_closed);
+}
+
+#[scenario]
+fn an_external_ip_of_a_family_that_its_service_lacks_reaches_no_daemon_of_the_node() {
+    let lab = Lab::with_nodes(2);
+    let (node, other, client) = (lab.node(1), lab.node(2), lab.client());
+    let _daemons = [node.serve_http(SSH), other.serve_http(SSH)];
+    node.start_kube_proxy(ProxyMode::Newest);
+    let git = lab.service("git").ports([("TCP", SSH, SSH)]).external_ips(BOTH);
+    let git = git.annotation("extip.io/preferred-nodes", "n1");
+    git.apply().endpoints([Endpoint::ready(other)]);
+    node.eventually_holds(BOTH);
+    client.eventually_reaches(BOTH);
+    eventually("kube-proxy serves the Service's own family", || client.fetch(v4(50), SSH).is_some());
+    assert!(!connects(client, v6(0x50), SSH), "the node's own daemon answers");
+
+    git.endpoints([Endpoint::ready(node)]);
+    eventually("a hostNetwork endpoint serves the other", || client.fetch(v6(0x50), SSH).is_some());
 }
 
 #[scenario]

@@ -21,7 +21,7 @@ use crate::{
         address::parse_address,
         balancer::Class,
         endpoints::Health,
-        service::{PROXY_NAME_LABEL, Service, ServiceKey, ServiceKind, Skip},
+        service::{PROXY_NAME_LABEL, Service, ServiceKey, ServiceKind, Skip, Unproxied},
         state::State,
     },
 };
@@ -91,12 +91,12 @@ impl ServiceStory {
         };
         story.problems.extend(why_no_address(view, service));
         if service.is_proxied() {
-            story.problems.extend(service.proxy_name().map(|proxy| {
-                format!(
+            if let Some(Unproxied::Label(proxy)) = service.proxy_name() {
+                story.problems.push(format!(
                     "kube-proxy skips it because of its label {PROXY_NAME_LABEL}={proxy}, so only that proxy or a \
                      hostNetwork endpoint on the holder can answer; if neither does, remove the label"
-                )
-            }));
+                ));
+            }
             story.problems.extend(story.wrong_families(claimed_by(service, &view.cluster)));
             story
                 .problems
