@@ -127,12 +127,12 @@ impl Service {
     }
 
     /// Set if kube-proxy leaves any of its addresses to another proxy, or to none.
-    pub fn proxy_name(&self) -> Option<&Unproxied> {
+    pub fn unproxied(&self) -> Option<&Unproxied> {
         self.options.as_deref()?.unproxied.as_ref()
     }
 
     pub fn kube_proxy_skips(&self, address: IpAddr) -> bool {
-        self.proxy_name().is_some_and(|cause| match cause {
+        self.unproxied().is_some_and(|cause| match cause {
             Unproxied::Label(_) => true,
             Unproxied::Family(family) => (*family == Family::V4) == address.is_ipv4(),
         })
@@ -140,7 +140,7 @@ impl Service {
 
     /// True if its endpoints decide where it is held, or what the port guard lets in.
     pub fn needs_endpoints(&self) -> bool {
-        self.skipped.is_none() && (self.local || self.proxy_name().is_some())
+        self.skipped.is_none() && (self.local || self.unproxied().is_some())
     }
 
     pub fn faults(&self) -> &[String] {

@@ -13,8 +13,9 @@ use crate::model::{
     network::{Link, LinkIndex, Network, host_bits},
 };
 
-/// kube-proxy's dummy link. It is normally down, but some installers bring it up.
-const IPVS_LINK: &str = "kube-ipvs0";
+/// The dummy links of kube-proxy and kube-router. Their state does not always show what they are: some installers bring
+/// the first up, and the second may have only IPv6 addresses.
+const KNOWN_PROXY_LINKS: [&str; 2] = ["kube-ipvs0", "kube-dummy-if"];
 /// Each of a link's routes goes into the node's report.
 const ROUTES_PER_LINK: usize = 64;
 
@@ -26,6 +27,7 @@ pub struct Host {
     /// IPv4 subnets in which the node has, or once had, an address: DHCP may bring it back.
     subnets: BTreeSet<(LinkIndex, IpNetwork)>,
     routes: Vec<Route>,
+    proxy_links: BTreeSet<LinkIndex>,
     changed: bool,
 }
 
@@ -52,6 +54,7 @@ impl Host {
         let link = self.links.remove(&index)?;
         self.addresses.retain(|slot, _| slot.link != index);
         self.subnets.retain(|(link, _)| *link != index);
+        self.proxy_links.remove(&index);
         self.changed = true;
         Some(link)
     }
@@ -61,14 +64,20 @@ impl Host {
     }
 
     /// A service proxy such as IPVS or kube-router copies every Service address to a dummy link, so that the kernel
-    /// accepts its packets. Such a copy claims nothing: its link is down, or its scope keeps it out of routing, or it
-    /// is IPv6, which no other link answers for.
+    /// accepts its packets. Such a copy claims nothing: its link is down, or `scope link` keeps it out of routing.
     pub fn is_proxy_copy(&self, address: Address) -> bool {
-        self.link(address.slot.link).is_some_and(|link| {
-            let is_passive = !link.up || !address.global || address.slot.address.is_ipv6();
-            let is_single = host_bits(address.slot.cidr()) == 0;
-            &*link.name == IPVS_LINK || (link.dummy && is_single && is_passive && !self.named.contains(&link.name))
+        let Address { slot, global, .. } = address;
+        self.link(slot.link).is_some_and(|link| {
+            // An IPv6 address has no such scope, so the IPv4 ones beside it speak for it.
+            let is_unrouted = if slot.address.is_ipv4() { !global } else { self.proxy_links.contains(&slot.link) };
+            let is_passive = link.dummy && host_bits(slot.cidr()) == 0 && (!link.up || is_unrouted);
+            KNOWN_PROXY_LINKS.contains(&&*link.name) || (is_passive && !self.named.contains(&link.name))
         })
+    }
+
+    /// Returns whether this copy is the first to show that its link is a service proxy's.
+    pub fn note_proxy_copy(&mut self, address: Address) -> bool {
+        address.slot.address.is_ipv4() && !address.global && self.proxy_links.insert(address.slot.link)
     }
 
     pub fn has_address(&self, slot: Slot) -> bool {
@@ -106,12 +115,6 @@ impl Host {
 
     pub fn is_routed_over(&self, link: LinkIndex) -> bool {
         self.routes.iter().any(|route| route.link == link)
-    }
-
-    /// The links that have an IPv4 subnet by a route, and no IPv4 address of the node's.
-    pub fn routed_without_address(&self) -> BTreeSet<LinkIndex> {
-        let links = self.routes.iter().filter(|route| route.destination.is_ipv4()).map(|route| route.link);
-        links.filter(|link| self.ipv4_on(*link).next().is_none()).collect()
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {

@@ -101,14 +101,15 @@ impl Kernel {
         self.socket.query(request, |reply| decode::address(reply.payload).into_iter().for_each(&mut each))
     }
 
-    /// The routes that decide which link an address belongs on.
-    pub fn routes(&mut self) -> io::Result<Vec<Route>> {
+    /// The routes that decide which link an address belongs on, each with its message.
+    pub fn routes(&mut self) -> io::Result<Vec<(Route, Vec<u8>)>> {
         let mut objects = None;
         loop {
             let (mut routes, mut needs_objects) = (Vec::new(), false);
-            self.each_route(|route, _| {
+            self.each_route(|route, bytes| {
                 needs_objects |= route.needs_objects();
-                routes.extend(route.for_choosing_a_link(objects.as_ref().unwrap_or(&NextHopObjects::default())));
+                let hops = route.for_choosing_a_link(objects.as_ref().unwrap_or(&NextHopObjects::default()));
+                routes.extend(hops.into_iter().map(|hop| (hop, bytes.to_vec())));
             })?;
             if !needs_objects || objects.is_some() {
                 return Ok(routes);
@@ -217,7 +218,7 @@ impl Kernel {
     }
 
     /// The IPv4 routes that someone has laid over a link; those that others may depend on come first.
-    pub fn routes_over(&mut self, link: LinkIndex) -> io::Result<Vec<Vec<u8>>> {
+    fn routes_over(&mut self, link: LinkIndex) -> io::Result<Vec<Vec<u8>>> {
         let mut routes = Vec::new();
         self.each_route(|route, bytes| {
             let is_laid = route.destination.is_ipv4() && route.protocol != libc::RTPROT_KERNEL;

@@ -1,7 +1,6 @@
 //! Keeps the ledger informed by the kernel, and carries out its changes.
 
 use std::{
-    collections::BTreeMap,
     io,
     time::{Duration, Instant},
 };
@@ -10,14 +9,11 @@ use anyhow::{Context, ensure};
 
 use super::{
     Settings, decode,
-    facts::Outcome,
+    facts::{Outcome, Route},
     kernel::{self, Kernel},
     ledger::{Ledger, Report, Stale},
 };
-use crate::{
-    model::network::LinkIndex,
-    netlink::{Doorbell, Heard, Socket},
-};
+use crate::netlink::{Doorbell, Heard, Socket};
 
 /// The wait before a dump that the kernel interrupted is tried again.
 pub const DUMP_PAUSE: Duration = Duration::from_millis(10);
@@ -32,8 +28,8 @@ pub struct Mirror {
     /// Notifications were lost, so no mark can be trusted before the next dump.
     blind: bool,
     dry_run: bool,
-    /// The IPv4 routes of each link that has no address of the node's, as the kernel last listed them.
-    fragile_routes: BTreeMap<LinkIndex, Vec<Vec<u8>>>,
+    /// The routes as the kernel last listed them. We hear of each change to these, so the copy is current.
+    routes: Vec<(Route, Vec<u8>)>,
 }
 
 impl Mirror {
@@ -44,9 +40,8 @@ impl Mirror {
         // Asking takes NET_ADMIN. Without that nothing can be changed, so the lenient answer does no harm.
         let keeps_protocol = kernel.knows_attribute(decode::IFA_PROTO).unwrap_or(false);
         let ledger = Ledger::new(settings, keeps_protocol, Instant::now(), fastrand::u64(..));
-        let (dry_run, fragile_routes) = (settings.dry_run, BTreeMap::new());
-        let mut mirror =
-            Mirror { ledger, routes_were_read: false, kernel, listener, blind: true, dry_run, fragile_routes };
+        let (dry_run, routes) = (settings.dry_run, Vec::new());
+        let mut mirror = Mirror { ledger, routes_were_read: false, kernel, listener, blind: true, dry_run, routes };
         mirror.insist()?;
         Ok(mirror)
     }
@@ -140,16 +135,17 @@ impl Mirror {
 
     /// Routes that went only because an address of ours did are put back first.
     fn read_routes(&mut self) -> io::Result<()> {
-        for link in std::mem::take(&mut self.ledger.emptied_links) {
-            self.fragile_routes.remove(&link).iter().flatten().for_each(|route| self.kernel.restore_route(route));
+        let emptied = std::mem::take(&mut self.ledger.emptied_links);
+        // A subnet comes before the default route, whose gateway it makes reachable.
+        self.routes.sort_by_key(|(route, _)| route.gateway.is_some());
+        for (route, message) in &self.routes {
+            if route.destination.is_ipv4() && emptied.contains(&route.link) && !self.dry_run {
+                self.kernel.restore_route(message);
+            }
         }
-        self.ledger.host.set_routes(self.kernel.routes()?);
+        self.routes = self.kernel.routes()?;
+        self.ledger.host.set_routes(self.routes.iter().map(|(route, _)| *route).collect());
         self.routes_were_read = true;
-        if !self.dry_run {
-            let links = self.ledger.host.routed_without_address().into_iter();
-            self.fragile_routes =
-                links.map(|link| Ok((link, self.kernel.routes_over(link)?))).collect::<io::Result<_>>()?;
-        }
         Ok(())
     }
 }

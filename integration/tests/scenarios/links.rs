@@ -114,20 +114,21 @@ fn pods_that_come_and_go_leave_the_report_alone() {
 
 #[scenario]
 fn a_service_proxys_copy_on_any_dummy_link_is_no_obstacle_but_an_address_in_use_there_is() {
-    let (early, late, anycast) = ([v4(50), v6(0x50)], [v4(51), v6(0x51)], v4(52));
+    let (early, late, anycast) = ([v4(50), v6(0x50)], [v4(51), v6(0x51)], [v4(52), v6(0x52)]);
     let lab = Lab::with_nodes(2);
     let copy = |node: &Node, [v4, v6]: [IpAddr; 2]| {
-        node.ip(&format!("address add {v4} dev kube-dummy-if scope link\naddress add {v6} dev kube-dummy-if nodad"));
+        node.ip(&format!("address add {v4} dev proxy0 scope link\naddress add {v6} dev proxy0 nodad"));
     };
     for node in lab.nodes() {
         node.sysctl("ipv4/conf/all/arp_ignore", 1);
         // A bridge stands in for a dummy link, which not every kernel has.
-        node.ip("link add kube-dummy-if up arp off type bridge\nlink add anycast0 arp off type bridge");
-        node.ip(&format!("address add {anycast} dev anycast0\nlink set anycast0 up"));
+        node.ip("link add proxy0 up arp off type bridge\nlink add anycast0 arp off type bridge");
+        anycast.iter().for_each(|address| node.ip(&format!("address add {address} dev anycast0")));
+        node.ip("link set anycast0 up");
         copy(node, early);
     }
     let all = [early, late].concat();
-    lab.service("other").external_ips([anycast]).apply();
+    lab.service("other").external_ips(anycast).apply();
     lab.place(lab.node(1), "web", &all);
     lab.nodes().iter().for_each(|node| copy(node, late));
     lab.settle();
@@ -138,7 +139,7 @@ fn a_service_proxys_copy_on_any_dummy_link_is_no_obstacle_but_an_address_in_use_
     lab.node(2).eventually_holds(&all);
     lab.client().forget_neighbours();
     lab.client().eventually_reaches(&all);
-    lab.node(2).agent().eventually_logs(&["198.51.100.52", "InUse"]);
+    anycast.iter().for_each(|address| _ = lab.node(2).agent().eventually_logs(&[&address.to_string(), "InUse"]));
 }
 
 fn interface(node: &Node, address: IpAddr) -> String {

@@ -73,7 +73,7 @@ impl Pipeline {
                 let service = self.cluster.services.get(key).filter(|service| service.needs_endpoints());
                 let addresses: Vec<IpAddr> =
                     service.iter().flat_map(|service| claims::claimed_by(service, &self.cluster)).collect();
-                if service.is_some_and(|service| service.proxy_name().is_some()) {
+                if service.is_some_and(|service| service.unproxied().is_some()) {
                     self.reconsider(addresses);
                 } else {
                     addresses.into_iter().for_each(|address| self.want(address));
@@ -162,7 +162,7 @@ impl Pipeline {
 
     /// The addresses of the Services that kube-proxy skips.
     fn of_other_proxies(&self) -> impl Iterator<Item = IpAddr> {
-        let services = self.cluster.services.values().filter(|service| service.proxy_name().is_some());
+        let services = self.cluster.services.values().filter(|service| service.unproxied().is_some());
         services.flat_map(|service| claims::claimed_by(service, &self.cluster))
     }
 

@@ -91,7 +91,7 @@ impl ServiceStory {
         };
         story.problems.extend(why_no_address(view, service));
         if service.is_proxied() {
-            if let Some(Unproxied::Label(proxy)) = service.proxy_name() {
+            if let Some(Unproxied::Label(proxy)) = service.unproxied() {
                 story.problems.push(format!(
                     "kube-proxy skips it because of its label {PROXY_NAME_LABEL}={proxy}, so only that proxy or a \
                      hostNetwork endpoint on the holder can answer; if neither does, remove the label"

@@ -173,6 +173,7 @@ impl Ledger {
         // A replace by someone else has wiped our mark.
         self.drop_copy(address.slot);
         if self.host.is_proxy_copy(address) {
+            self.stale.addresses |= self.host.note_proxy_copy(address);
             self.host.remove_address(address.slot)
         } else {
             self.host.set_address(address)
