@@ -23,7 +23,7 @@ fn vlans_are_served_with_and_without_a_node_address() {
         for node in lab.nodes() {
             node.ip("route add 198.19.30.0/24 dev eth0.30\nroute add 2001:db8:30::/64 dev eth0.30");
         }
-        lab.start_agents();
+        start_agents(lab);
         let links: [(&str, &[IpAddr]); 2] = [
             ("eth0.20", &["203.0.113.50", "2001:db8:20::50"].map(ip)),
             ("eth0.30", &["198.19.30.50", "2001:db8:30::50"].map(ip)),
@@ -46,7 +46,7 @@ fn an_active_backup_bond_is_served_even_when_one_of_its_ports_is_named() {
             enslave_eth0(node, "bond0", "bond mode active-backup miimon 100");
             node.ip("link set eth1 master bond0");
         }
-        lab.start_agents();
+        start_agents(lab);
         lab.place(n1, "web", BOTH);
         assert_serves(lab, n1, "bond0", &BOTH);
 
@@ -70,7 +70,7 @@ fn an_active_backup_bond_is_served_even_when_one_of_its_ports_is_named() {
             node.agent().flags([FAILOVER_TIME, "--iface=eth0"]).stop();
         }
         let before = [n1, n2].map(|node| node.agent().lines_with(&["eth0", "bond0"]).len());
-        lab.start_agents();
+        start_agents(lab);
         let foreign = offer_foreign_addresses(lab);
         lab.place(n2, "web", BOTH);
         assert_serves(lab, n2, "bond0", &BOTH);
@@ -98,7 +98,7 @@ fn bridges_that_snoop_on_multicast_are_served_even_over_a_slow_link() {
         lab.gateway().ip("link set br0 type bridge mcast_query_interval 500");
         let groups = || on_switch("bridge -details mdb show dev served");
         eventually("the switch hears the querier", || groups().contains("router ports on served: gateway-eth0"));
-        lab.start_agents();
+        start_agents(lab);
         let recorder = lab.record();
         let foreign = offer_foreign_addresses(lab);
 

@@ -25,7 +25,7 @@ fn a_service_proxys_copy_on_a_dummy_link_is_neither_a_conflict_nor_removed() {
             node.ip("link add kube-dummy-if up type dummy");
         }
         copy(early);
-        lab.start_agents();
+        start_agents(lab);
 
         lab.place(n1, "web", &all);
         let recorder = lab.record();
@@ -70,7 +70,7 @@ fn kube_proxy_in_ipvs_mode_serves_across_a_failover() {
             assert_eq!((client.fetch(address, 80), client.neighbour(address)), (None, None), "a copy answers");
         }
 
-        lab.start_agents();
+        start_agents(lab);
         lab.eventually_only_on(n1, BOTH);
         lab.settle();
         assert_served_by(n1);
@@ -90,7 +90,7 @@ fn an_address_that_another_program_replaces_is_never_renewed_or_removed() {
         let node = lab.node(1);
         let (permanent, leased, ours) = (BOTH, [v4(51), v6(0x51)], v4(52));
         let replaced = [permanent, leased].concat();
-        lab.start_agents();
+        start_agents(lab);
         lab.place(node, "web", replaced.iter().chain([&ours]));
         let recorder = lab.record();
 

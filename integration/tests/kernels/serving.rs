@@ -14,6 +14,24 @@ pub fn two_nodes() -> LabBuilder {
     Lab::builder(2).flags([FAILOVER_TIME]).without_agents()
 }
 
+/// As `Lab::start_agents`, with the time that an emulated processor needs on a busy machine.
+#[track_caller]
+pub fn start_agents(lab: &Lab) {
+    lab.nodes().iter().for_each(|node| node.agent().spawn());
+    for node in lab.nodes() {
+        let mut last = String::new();
+        within(Duration::from_secs(180), &format!("the agent of {node:?} is ready"), || {
+            assert!(node.agent().is_running(), "the agent of {node:?} exited");
+            let Some(response) = node.agent().http_get("/readyz") else { return false };
+            if response.body != last {
+                println!("{node:?}: {}", response.body.trim_end());
+                last.clone_from(&response.body);
+            }
+            response.is_success()
+        });
+    }
+}
+
 /// The node has bound each address on this link alone, and a client with a cold cache finds it there.
 #[track_caller]
 pub fn assert_serves(lab: &Lab, node: &Node, link: &str, addresses: &[IpAddr]) {
