@@ -7,14 +7,14 @@ mod leadership;
 mod monitoring;
 mod pipeline;
 mod reporter;
+#[cfg(test)]
+mod simulation;
 mod start;
 mod surroundings;
+mod turn;
 mod watches;
 
-use std::{
-    net::IpAddr,
-    time::{Duration, SystemTime},
-};
+use std::{cell::RefCell, time::SystemTime};
 
 use futures::FutureExt;
 use tokio::{
@@ -24,13 +24,11 @@ use tokio::{
 use tracing::info;
 
 use crate::{
-    claims,
     cluster::{Change, Kind, Update},
-    model::{gateway::Replies, network::LinkIndex, text::printable},
-    placement::{Action, Event, Moment},
+    placement::{Action, Moment},
     signals::Signals,
     wire::Wire,
-    worker::{Binding, Notice, OpenPorts, Order, Worker},
+    worker::{Notice, Worker},
 };
 use background::Background;
 use journal::Journal;
@@ -40,6 +38,7 @@ use pipeline::Pipeline;
 use reporter::Reporter;
 pub use start::run;
 use surroundings::Fact;
+use turn::{Output, Turns};
 use watches::Watches;
 
 /// Messages taken from one source before the others get their turn.
@@ -57,8 +56,7 @@ struct Agent {
     monitoring: Monitoring,
     background: Background,
     started: Instant,
-    renewal_period: Duration,
-    next_renewal: Instant,
+    turns: Turns,
 }
 
 impl Agent {
@@ -99,68 +97,33 @@ impl Agent {
 
     /// Does all that is due, and returns when more will be.
     fn advance(&mut self) -> anyhow::Result<Instant> {
-        let now = self.read_clock();
-        // The worker will say so too, but the frames that wait would be answered first, as if we still held them.
-        if now >= self.next_renewal + self.renewal_period * 2 {
-            self.pipeline.tell(Event::Expired);
-        }
+        self.read_clock();
         self.leadership.advance(&mut self.pipeline, &mut self.watches, &mut self.background);
-        let Pipeline { placement, now: moment, .. } = &mut self.pipeline;
-        let is_due = placement.timer().is_some_and(|due| due <= *moment);
-        self.wire.receive(is_due, |link, frame| placement.handle(*moment, Event::Heard(link, frame)));
-        placement.advance(*moment);
-        while let Some(action) = self.pipeline.placement.next_action() {
-            self.act(action)?;
-        }
-        for address in std::mem::take(&mut self.pipeline.touched) {
-            if let Some((link, expires)) = self.pipeline.placement.binding(address) {
-                self.worker.order(Order::Adjust(self.binding(address, link, expires)));
-            }
-        }
-        if self.next_renewal <= now {
-            self.next_renewal = now + self.renewal_period;
-            self.worker.order(Order::Renew);
-        }
-        let [placement_due, reporter_due] = [self.pipeline.placement.due(), self.reporter.advance(&mut self.pipeline)]
-            .map(|due| Some(self.started + due?.since(Moment::default())));
-        let monitoring_due = self.monitoring.advance(&self.pipeline, &mut self.leadership.election);
-        Ok([placement_due, monitoring_due, self.leadership.due(&self.pipeline), reporter_due]
-            .into_iter()
-            .flatten()
-            .fold(self.next_renewal, Instant::min))
-    }
-
-    fn act(&mut self, action: Action) -> anyhow::Result<()> {
-        self.monitoring.count(&action);
-        match action {
-            Action::Bind { address, link, expires } => {
-                self.worker.order(Order::Bind(self.binding(address, link, expires)))
-            }
-            Action::Adjust { address, link, expires } => {
-                self.worker.order(Order::Adjust(self.binding(address, link, expires)))
-            }
-            Action::Unbind(address) => self.worker.order(Order::Unbind(address)),
-            Action::Send(link, frame) => {
-                if let Some(link) = self.pipeline.placement.network().link(link) {
-                    self.wire.send(link, &frame)?;
+        let (wire, mut sent) = (RefCell::new(&mut self.wire), Ok(()));
+        let receive = |thorough, heard: &mut dyn FnMut(_, _)| wire.borrow().receive(thorough, heard);
+        let due = self.turns.run(&mut self.pipeline, receive, |pipeline, output| match output {
+            Output::Order(order) => self.worker.order(order),
+            Output::Send(link, frame) => {
+                if let (Ok(()), Some(link)) = (&sent, pipeline.placement.network().link(link)) {
+                    sent = wire.borrow_mut().send(link, &frame);
                 }
             }
-            Action::Surveyed { address, answered } => {
-                self.leadership.surveyed(&self.pipeline.cluster, address, answered)
+            Output::Report(report) => self.reporter.report(&report),
+            Output::Heartbeat(departed) => self.reporter.heartbeat(departed),
+            Output::News(Action::Surveyed { address, answered }) => {
+                self.leadership.surveyed(&pipeline.cluster, address, answered)
             }
-            news => self.journal.tell(&news, &self.pipeline.claims, &self.pipeline.placement),
-        }
-        Ok(())
-    }
-
-    fn binding(&self, address: IpAddr, link: LinkIndex, expires: bool) -> Binding {
-        let Pipeline { cluster, claims, .. } = &self.pipeline;
-        if !(self.pipeline.is_synced() && claims.is_claimed(address)) {
-            return Binding { address, link, expires, open_ports: OpenPorts::Unchanged, replies: Replies::Unchanged };
-        }
-        let open_ports = claims::open_ports(cluster, claims, address, |own| self.pipeline.is_own(own));
-        let open_ports = open_ports.map_or(OpenPorts::All, OpenPorts::Only);
-        Binding { address, link, expires, open_ports, replies: claims::replies(cluster, claims, address) }
+            Output::News(news) => {
+                self.monitoring.count(&news);
+                self.journal.tell(&news, &pipeline.claims, &pipeline.placement);
+            }
+        });
+        sent?;
+        let others = [
+            self.monitoring.advance(&self.pipeline, &mut self.leadership.election),
+            self.leadership.due(&self.pipeline),
+        ];
+        Ok(others.into_iter().flatten().fold(self.started + due.since(Moment::default()), Instant::min))
     }
 
     /// An address is announced only once its notice is read, and a whole turn for each would take seconds in all.
@@ -174,36 +137,27 @@ impl Agent {
 
     fn kernel_says(&mut self, notice: Notice) {
         self.read_clock();
-        match notice {
-            Notice::Network(network) => {
-                self.wire.close_missing(&network);
-                self.pipeline.network_changed(network);
-                self.leadership.look_around(&self.pipeline);
-            }
-            Notice::Bound(address) => self.pipeline.tell(Event::Bound(address)),
-            Notice::Failed { address, error } => {
-                self.pipeline.tell(Event::BindFailed(address, printable(&error).into()))
-            }
-            Notice::Lost(address) => self.pipeline.tell(Event::Lost(address)),
-            Notice::Load { queued, retries } => self.monitoring.metrics.load(queued, retries),
+        let is_network = matches!(notice, Notice::Network(_));
+        if let Notice::Load { queued, retries } = notice {
+            self.monitoring.metrics.load(queued, retries);
+        }
+        self.pipeline.kernel_changed(notice);
+        if is_network {
+            self.wire.close_missing(self.pipeline.placement.network());
+            self.leadership.look_around(&self.pipeline);
         }
     }
 
     fn cluster_says(&mut self, update: Update) {
         self.monitoring.metrics.watched(&update, Instant::now().into_std());
         for change in self.pipeline.cluster.apply(update) {
-            match &change {
-                Change::Service { key, old } => {
-                    if let Some(service) = self.pipeline.cluster.services.get(key) {
-                        self.journal.faults(old.as_deref(), service);
-                        if service.needs_endpoints() {
-                            self.watches.need(Kind::EndpointSlices, &mut self.background);
-                        }
-                    }
+            if let Change::Service { key, old } = &change
+                && let Some(service) = self.pipeline.cluster.services.get(key)
+            {
+                self.journal.faults(old.as_deref(), service);
+                if service.needs_endpoints() {
+                    self.watches.need(Kind::EndpointSlices, &mut self.background);
                 }
-                // A new list may follow a restore of etcd from a backup.
-                Change::Settled(Kind::Leases) => self.pipeline.tell(Event::ReportInDoubt),
-                _ => {}
             }
             self.pipeline.changed(&change);
             self.leadership.changed(&self.pipeline.cluster, &change);
@@ -211,12 +165,10 @@ impl Agent {
         }
     }
 
-    fn read_clock(&mut self) -> Instant {
-        let now = Instant::now();
-        self.pipeline.now = Moment::default() + (now - self.started);
+    fn read_clock(&mut self) {
+        self.pipeline.now = Moment::default() + self.started.elapsed();
         let wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         self.pipeline.placement.wall_clock = wall_clock.try_into().unwrap_or(u32::MAX);
-        now
     }
 }
 

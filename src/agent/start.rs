@@ -5,7 +5,9 @@ use std::time::Duration;
 use tokio::{sync::mpsc, time::Instant};
 use tracing::info;
 
-use super::{Agent, Background, Journal, Leadership, Monitoring, Pipeline, Reporter, Watches, heap, surroundings};
+use super::{
+    Agent, Background, Journal, Leadership, Monitoring, Pipeline, Reporter, Turns, Watches, heap, surroundings,
+};
 use crate::{
     api::Api,
     claims::Screen,
@@ -96,9 +98,7 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
         monitoring,
         background,
         started: Instant::now(),
-        // Leaves an agent that dies at the worst moment two thirds of the lifetime to come back.
-        renewal_period: flags.address_lifetime / 3,
-        next_renewal: Instant::now(),
+        turns: Turns::new(flags.address_lifetime, heartbeat_period(flags.address_lifetime)),
     })
 }
 
@@ -123,7 +123,5 @@ fn placement_config(flags: &AgentFlags, node: &Name) -> placement::Config {
         announce_rate: flags.announce_rate,
         heartbeat_period: heartbeat_period(flags.address_lifetime),
         passive: flags.dry_run,
-        #[cfg(test)]
-        broken: None,
     }
 }

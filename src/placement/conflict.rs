@@ -3,7 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use super::{
-    Action, Placement, Rule,
+    Action, Placement,
     holding::ANNOUNCE,
     pacer::{Errand, Urgency},
     peers::PeerId,
@@ -106,9 +106,6 @@ impl Placement {
     }
 
     fn yield_to(&mut self, address: IpAddr, slot: &mut Slot, rival: Rival, term: u32) {
-        if !self.obeys(Rule::LoserYields) {
-            return;
-        }
         // Our kernel may have answered clients since the winner last announced. A successor repeats itself anyway.
         if slot.hold().is_some_and(|hold| hold.offer().is_none()) {
             self.enqueue(address, &mut slot.queued, Errand::Yielded, Urgency::Move);

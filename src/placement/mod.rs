@@ -21,8 +21,6 @@ mod review;
 pub mod rig;
 mod sentinel;
 mod shared;
-#[cfg(test)]
-mod simulation;
 mod slot;
 mod speaking;
 mod taking;
@@ -69,9 +67,6 @@ pub struct Config {
     pub heartbeat_period: Duration,
     /// For a dry run: sends nothing, and so finds no peer dead and no address in use.
     pub passive: bool,
-    /// A rule left out on purpose, to show that the simulation notices.
-    #[cfg(test)]
-    pub broken: Option<Rule>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,13 +74,6 @@ pub enum Mode {
     Auto,
     OneNode,
     EveryNode,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rule {
-    LivePeerKeepsItsAddresses,
-    LoserYields,
-    ExpiredAddressesAreTaken,
 }
 
 pub struct Placement {
@@ -274,15 +262,5 @@ impl Placement {
         let holds = |id| self.slots.values().filter_map(|slot| slot.away()).any(|away| away.known.is_peer(id));
         let departed = peers.filter(|(id, peer)| peer.node.is_none() && self.peers.agent_is_gone(peer) && !holds(*id));
         departed.map(|(_, peer)| peer.name.clone()).collect()
-    }
-
-    #[cfg(not(test))]
-    fn obeys(&self, _: Rule) -> bool {
-        true
-    }
-
-    #[cfg(test)]
-    fn obeys(&self, rule: Rule) -> bool {
-        self.config.broken != Some(rule)
     }
 }

@@ -29,7 +29,6 @@ impl Config {
             announce_rate: 1_000_000,
             heartbeat_period: Duration::from_secs(2),
             passive: false,
-            broken: None,
         }
     }
 }

@@ -5,7 +5,7 @@
 use std::{net::IpAddr, ops::Bound, time::Duration};
 
 use super::{
-    Placement, Rule,
+    Placement,
     liveness::WatchKey,
     slot::{Known, Phase, Slot},
     time::Moment,
@@ -76,9 +76,6 @@ impl Placement {
     }
 
     fn lapse(&mut self, (_, id): WatchKey) {
-        if !self.obeys(Rule::ExpiredAddressesAreTaken) {
-            return;
-        }
         if let Some(peer) = self.peers.get_mut(id) {
             peer.lapsed = true;
         }

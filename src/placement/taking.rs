@@ -3,7 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use super::{
-    Action, Placement, Rule,
+    Action, Placement,
     peers::PeerId,
     ranking::{Own, Ranking, STANDBYS},
     review::Outcome,
@@ -185,11 +185,6 @@ impl Placement {
             Known::Peer { id, .. } if ranking.holder_is_dead => {
                 let died = self.liveness.dead_since((own.link, id)).unwrap_or_default();
                 orphan(died.max(away.known_at), ProbeKind::Takeover)
-            }
-            Known::Peer { .. }
-                if rank == 0 && !self.obeys(Rule::LivePeerKeepsItsAddresses) && own.hindrance.is_none() =>
-            {
-                Plan::TakeOffer(Cause::New)
             }
             Known::Peer { id, term } => match self.peers.get(id).and_then(|peer| peer.report.holding(address)) {
                 Some(entry) if entry.term >= term => {

@@ -11,8 +11,9 @@ use super::surroundings::Fact;
 use crate::{
     claims::{self, Claims, Screen},
     cluster::{Change, Cluster, Kind},
-    model::{Name, network::Network, state::State},
+    model::{Name, network::Network, state::State, text::printable},
     placement::{Event, Moment, Placement},
+    worker::Notice,
 };
 
 pub struct Pipeline {
@@ -102,6 +103,10 @@ impl Pipeline {
                 self.reconsider(self.of_other_proxies().collect::<Vec<_>>());
             }
             Change::Settled(kind) => {
+                // A new list may follow a restore of etcd from a backup.
+                if *kind == Kind::Leases {
+                    self.tell(Event::ReportInDoubt);
+                }
                 if *kind == Kind::Nodes {
                     self.want_all();
                 }
@@ -126,6 +131,16 @@ impl Pipeline {
             }
         }
         self.try_to_sync();
+    }
+
+    pub fn kernel_changed(&mut self, notice: Notice) {
+        match notice {
+            Notice::Network(network) => self.network_changed(network),
+            Notice::Bound(address) => self.tell(Event::Bound(address)),
+            Notice::Failed { address, error } => self.tell(Event::BindFailed(address, printable(&error).into())),
+            Notice::Lost(address) => self.tell(Event::Lost(address)),
+            Notice::Load { .. } => {}
+        }
     }
 
     pub fn network_changed(&mut self, network: Network) {

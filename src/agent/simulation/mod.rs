@@ -1,20 +1,29 @@
-//! Runs placement on simulated nodes, under seeded faults and a simulated clock.
+//! Runs the agent's pure parts on simulated nodes, under seeded faults and a simulated clock.
 //!
-//! `SIMULATION_SEEDS=17` or `=0..5000` picks the seeds, `SIMULATION_NODES` the size of the large
-//! cluster, and `SIMULATION_TRACE=1` prints every action.
+//! | Variable | Meaning |
+//! |---|---|
+//! | `SIMULATION_SEEDS` | The seeds to run, such as `17` or `0..5000` |
+//! | `SIMULATION_NODES` | The size of the large cluster |
+//! | `SIMULATION_TRACE` | Prints all that the agents do |
+//! | `SIMULATION_DIGESTS` | Prints a digest of that for each seed. Two builds behave alike if their digests are equal. |
 
+mod api;
 mod checks;
 mod faults;
+mod kernel;
 mod machine;
+mod plan;
+mod trace;
 mod world;
 
 use std::{env, time::Duration};
 
-use super::Rule;
 use crate::seeds;
 use checks::{Checks, LOOK_EVERY};
-use faults::Fault;
-use world::{LIFETIME, World};
+use faults::{Fault, Sabotage};
+use kernel::LIFETIME;
+use plan::{LAN, LOOPBACK, VLAN};
+use world::World;
 
 /// Once faults stop, everything must be right within this.
 const CALM_BOUND: Duration = Duration::from_secs(10);
@@ -30,14 +39,17 @@ fn the_invariants_hold_under_random_faults() {
 }
 
 #[test]
-fn each_broken_rule_is_caught() {
-    for (rule, invariant) in [
-        (Rule::LivePeerKeepsItsAddresses, "moved without a cause"),
-        (Rule::LoserYields, "lasting duplicate"),
-        (Rule::ExpiredAddressesAreTaken, "not exactly one eligible holder"),
+fn the_checks_notice_harm_that_they_were_not_told_of() {
+    for (sabotage, invariant) in [
+        (Sabotage::MuteNode, "moved without a cause"),
+        (Sabotage::MuteForeignHost, "taken from a foreign host"),
+        (Sabotage::IgnoreUnbinds, "lasting duplicate"),
+        (Sabotage::IgnoreBinds, "not exactly one eligible holder"),
+        (Sabotage::IgnoreBinds, "not on every eligible node"),
     ] {
-        let caught = (1..100).any(|seed| simulate(seed, Some(rule)).is_err_and(|failure| failure.contains(invariant)));
-        assert!(caught, "{rule:?} was broken, and nothing reported {invariant:?}");
+        let caught =
+            (1..100).any(|seed| simulate(seed, Some(sabotage)).is_err_and(|failure| failure.contains(invariant)));
+        assert!(caught, "nothing reported {invariant:?} under {sabotage:?}");
     }
 }
 
@@ -52,7 +64,7 @@ fn a_large_cluster_fails_over_as_fast_and_each_node_sends_as_little() {
     for nodes in [3, 30, large] {
         let mut world = World::new(1, nodes, None);
         world.run_for(Duration::from_secs(1));
-        world.add_services(if env::var_os("SIMULATION_NODES").is_some() { 100 } else { 30 });
+        faults::add_services(&mut world, if env::var_os("SIMULATION_NODES").is_some() { 100 } else { 30 }, &[LAN]);
         world.run_for(Duration::from_secs(4));
 
         world.machines.iter_mut().for_each(|machine| (machine.echoes_sent, machine.others_sent) = (0, 0));
@@ -60,9 +72,9 @@ fn a_large_cluster_fails_over_as_fast_and_each_node_sends_as_little() {
         let most = |count: fn(&machine::Machine) -> u64| world.machines.iter().map(count).max().unwrap() / 2;
         let (echoes, others) = (most(|machine| machine.echoes_sent), most(|machine| machine.others_sent));
 
-        let victim = (0..nodes).max_by_key(|node| world.machines[*node].addresses.len()).unwrap();
-        let (orphans, crashed) = (world.machines[victim].addresses.clone(), world.now);
-        world.inflict(&Fault::Crash(victim));
+        let victim = (0..nodes).max_by_key(|node| world.machines[*node].kernel.addresses.len()).unwrap();
+        let (orphans, crashed) = (world.machines[victim].kernel.addresses.clone(), world.now);
+        Fault::Crash(victim).inflict(&mut world);
         while orphans.keys().any(|address| world.router_cache[address] == victim) && world.now - crashed < CALM_BOUND {
             world.run_for(Duration::from_millis(1));
         }
@@ -75,29 +87,28 @@ fn a_large_cluster_fails_over_as_fast_and_each_node_sends_as_little() {
 }
 
 /// Returns the number of steps taken.
-fn simulate(seed: u64, broken: Option<Rule>) -> Result<u64, String> {
+fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
     let nodes = match seed % 500 {
         0 => 200,
         round if round % 50 == 0 => 30,
         _ => 1 + (seed % 7) as usize,
     };
-    let (mut world, mut checks) = (World::new(seed, nodes, broken), Checks::default());
-    world.add_services(8);
-    let outcome = (0..6).try_for_each(|_| episode(&mut world, &mut checks));
-    outcome
-        .map(|()| world.steps)
-        .map_err(|failure| format!("seed {seed}, {nodes} nodes, at {:?}: {failure}", world.now))
+    let (mut world, mut checks) = (World::new(seed, nodes, sabotage), Checks::default());
+    faults::add_services(&mut world, 8, &[LAN, LAN, LAN, VLAN, VLAN, LOOPBACK]);
+    let result = (0..6).try_for_each(|_| episode(&mut world, &mut checks));
+    world.trace.digest().into_iter().for_each(|digest| println!("digest of seed {seed}: {digest:016x}"));
+    result.map(|()| world.steps).map_err(|failure| format!("seed {seed}, {nodes} nodes, at {:?}: {failure}", world.now))
 }
 
-/// A few faults pile up, are repaired, and the cluster must calm down.
+/// A few faults pile up and are repaired, and then the cluster must calm down.
 fn episode(world: &mut World, checks: &mut Checks) -> Result<(), String> {
     let harmless = world.random.bool();
-    checks.has_cause = !harmless;
-    let (began, mut blocked_at, mut lossy) = (world.now, world.now, false);
+    (checks.has_cause, checks.was_lossy) = (!harmless, false);
+    let (began, mut blocked_at) = (world.now, world.now);
     for _ in 0..world.random.usize(1..6) {
-        let fault = world.random_fault(harmless);
-        lossy |= matches!(fault, Fault::Loss);
-        // A firewall that arrives while an agent is away looks just like a switch that answers for a dead node.
+        let fault = Fault::random(world, harmless);
+        checks.was_lossy |= matches!(fault, Fault::Loss | Fault::OneWayLoss(_));
+        // A firewall that arrives while an agent is away looks just like a switch that replies for a dead node.
         checks.has_cause |= match fault {
             Fault::BlockEcho => {
                 world.machines.iter().any(|machine| machine.agent.as_ref().is_none_or(|agent| agent.stalled))
@@ -108,34 +119,35 @@ fn episode(world: &mut World, checks: &mut Checks) -> Result<(), String> {
             _ => false,
         };
         blocked_at = if matches!(fault, Fault::BlockEcho) { world.now } else { blocked_at };
-        world.inflict(&fault);
+        fault.inflict(world);
         let longest = [50, 500, 3_000, if harmless { 3_000 } else { 25_000 }][world.random.usize(..4)];
         let span = Duration::from_millis(world.random.u64(..longest));
         watch(world, checks, span)?;
     }
     assert!(!harmless || world.now - began < LIFETIME * 2 / 3);
-    world.repair();
+    faults::repair(world);
     watch(world, checks, CALM_BOUND)?;
     checks.when_calm(world)?;
-    if lossy {
+    if checks.was_lossy {
         world.router_cache.clear();
     }
     Checks::router_knows_holders(world)?;
 
-    if world.random.u8(..6) == 0 {
+    // Undoing a drain may move a preferred address back, and so may what follows.
+    checks.has_cause = true;
+    if world.random.u8(..4) == 0 {
         let node = world.random.usize(..world.machines.len());
-        checks.has_cause = true;
-        world.inflict(&Fault::Kill(node));
+        (if world.random.bool() { Fault::Kill(node) } else { Fault::Stall(node) }).inflict(world);
         watch(world, checks, LIFETIME + Duration::from_secs(2))?;
         checks.when_calm(world)?;
-        world.repair();
+        faults::repair(world);
         watch(world, checks, CALM_BOUND)?;
     }
-    // Undoing a drain may move a preferred address back.
-    checks.has_cause = true;
-    let hindered: Vec<usize> =
-        (0..world.machines.len()).filter(|node| world.machines[*node].hindrance.is_some()).collect();
-    hindered.into_iter().for_each(|node| world.set_hindrance(node, None));
+    for node in 0..world.machines.len() {
+        if world.machines[node].hindrance.is_some() {
+            faults::set_hindrance(world, node, None);
+        }
+    }
     watch(world, checks, Duration::from_secs(3))?;
     checks.when_calm(world)
 }

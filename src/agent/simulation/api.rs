@@ -1,0 +1,120 @@
+//! The simulated API server: a log of writes, which agents list and then watch.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+
+use super::plan::LOOPBACK;
+use crate::{
+    cluster::{Kind, Object, Published, Update},
+    model::{
+        Name,
+        balancer::{Balancer, Grant, Record},
+        endpoints::{Endpoint, Endpoints, Health, Slice},
+        hash::hash_text,
+        network::LinkIndex,
+        node::{Heartbeat, Node},
+        report::Report,
+        service::{Options, Service, ServiceKey, ServiceKind},
+    },
+};
+
+pub const HEARTBEAT: Duration = Duration::from_secs(3);
+const KINDS: [Kind; 5] = [Kind::Nodes, Kind::Leases, Kind::AddressPools, Kind::EndpointSlices, Kind::Services];
+
+/// A Service with one address.
+#[derive(Clone, Debug, Default)]
+pub struct Spec {
+    pub link: LinkIndex,
+    pub preferred: Vec<Name>,
+    /// Set under the policy Local.
+    pub endpoints: Option<Vec<(Name, Health)>>,
+}
+
+#[derive(Clone)]
+pub enum Write {
+    Service(IpAddr, Option<Spec>),
+    Node(Arc<Node>),
+    Report(Name, Arc<Report>),
+    Heartbeat(Name, Duration),
+}
+
+#[derive(Default)]
+pub struct ApiServer {
+    pub is_down: bool,
+    pub services: BTreeMap<IpAddr, Spec>,
+    /// A watch is a position in it.
+    log: Vec<Write>,
+}
+
+impl ApiServer {
+    pub fn write(&mut self, write: Write) {
+        match &write {
+            Write::Service(address, Some(spec)) => _ = self.services.insert(*address, spec.clone()),
+            Write::Service(address, None) => _ = self.services.remove(address),
+            _ => {}
+        }
+        self.log.push(write);
+    }
+
+    /// What has been written since `position`, or without one a list of everything; and the new position.
+    pub fn read(&self, position: Option<usize>) -> (Vec<Update>, usize) {
+        let updates = match position {
+            Some(position) => self.log[position..].iter().flat_map(objects).collect(),
+            None => {
+                let newest: BTreeMap<_, _> = self.log.iter().map(|write| (write.key(), write)).collect();
+                let listed = newest.into_values().flat_map(objects);
+                KINDS.map(Update::Listing).into_iter().chain(listed).chain(KINDS.map(Update::Listed)).collect()
+            }
+        };
+        (updates, self.log.len())
+    }
+}
+
+impl Write {
+    fn key(&self) -> (Option<IpAddr>, &str, &str) {
+        match self {
+            Write::Service(address, _) => (Some(*address), "Service", ""),
+            Write::Node(node) => (None, "Node", &node.name),
+            Write::Report(name, _) => (None, "report", name),
+            Write::Heartbeat(name, _) => (None, "heartbeat", name),
+        }
+    }
+}
+
+fn objects(write: &Write) -> impl Iterator<Item = Update> + use<> {
+    let objects = match write.clone() {
+        Write::Service(address, spec) => {
+            let key = ServiceKey::new("default", &address.to_string());
+            let slice = spec.as_ref().map(|spec| slice(&key, address, spec));
+            let slice = Object::Slice(hash_text(key.name()), slice);
+            let is_local = spec.as_ref().is_some_and(|spec| spec.endpoints.is_some());
+            let service = Object::Service(key.clone(), spec.map(|spec| Arc::new(service(key, address, spec))));
+            // So that no agent sees the policy Local without its endpoints.
+            if is_local { vec![slice, service] } else { vec![service, slice] }
+        }
+        Write::Node(node) => vec![Object::Node(node.name.clone(), Some(node))],
+        Write::Report(name, report) => vec![Object::Report(name, Some(Published { report, moves: Vec::new() }))],
+        Write::Heartbeat(name, at) => {
+            let heartbeat = Heartbeat { renewed: at.as_micros() as i64, patience: HEARTBEAT * 3, report_error: None };
+            vec![Object::Heartbeat(name, Some(heartbeat))]
+        }
+    };
+    objects.into_iter().map(Update::Object)
+}
+
+fn service(key: ServiceKey, address: IpAddr, spec: Spec) -> Service {
+    let grant = Grant { address, pool: "pool".into(), interfaces: (spec.link == LOOPBACK).then(|| "lo".into()) };
+    Service {
+        key,
+        kind: ServiceKind::LoadBalancer,
+        local: spec.endpoints.is_some(),
+        options: Some(Options { preferred_nodes: spec.preferred, ..Options::default() }.into()),
+        balancer: Some(Balancer { record: Record::Assigned([grant].into()), ..Balancer::default() }.into()),
+        ..Service::default()
+    }
+}
+
+fn slice(key: &ServiceKey, address: IpAddr, spec: &Spec) -> Slice {
+    let endpoint = |(node, health): &(Name, Health)| Endpoint { address, node: Some(node.clone()), health: *health };
+    let endpoints: Vec<_> = spec.endpoints.iter().flatten().map(endpoint).collect();
+    Slice { service: key.clone(), ports: Arc::default(), endpoints: Endpoints::new(&endpoints) }
+}

@@ -1,0 +1,238 @@
+//! What goes wrong in a simulation, and its repair.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use super::{
+    api::{Spec, Write},
+    plan::{LAN, LOOPBACK, VLAN, mac_of, service_address},
+    world::{USUAL_DELAY, World},
+};
+use crate::{
+    model::{
+        endpoints::Health,
+        frame::{Body, Frame},
+        mac::Mac,
+        network::LinkIndex,
+        node::Node,
+        state::State,
+    },
+    worker::{Notice, Order},
+};
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    // These are no cause to move an address, however they combine, while agents are back in time.
+    Restart(usize),
+    Kill(usize),
+    Stall(usize),
+    Loss,
+    OneWayLoss(usize),
+    Delay,
+    ApiOutage,
+    ApiCut(usize),
+    Cordon(usize),
+    BlockEcho,
+    NewService,
+    DeleteService,
+    /// A new Service names an address that the foreign host has.
+    ForeignOwner,
+    /// The foreign host announces a Service's address.
+    ForeignClaim,
+    // These are.
+    Crash(usize),
+    CarrierLoss(usize, LinkIndex),
+    Flush(usize),
+    RefuseBinds(usize),
+    Drain(usize),
+    /// Frames from the first group do not reach the second, and if `both_ways` none come back.
+    Partition {
+        group: Vec<usize>,
+        rest: Vec<usize>,
+        both_ways: bool,
+    },
+    ChangeRules,
+}
+
+/// Harm that the checks are not told of, to show that each of them can fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    /// The first node sends nothing for one second in ten.
+    MuteNode,
+    MuteForeignHost,
+    IgnoreBinds,
+    IgnoreUnbinds,
+}
+
+impl Sabotage {
+    pub fn drops(self, sender: usize, world: &World) -> bool {
+        match self {
+            Sabotage::MuteNode => sender == 0 && world.now.as_secs() % 10 == 9,
+            Sabotage::MuteForeignHost => sender == world.foreign_host(),
+            _ => false,
+        }
+    }
+
+    pub fn ignores(self, order: &Order) -> bool {
+        matches!((self, order), (Sabotage::IgnoreBinds, Order::Bind(_)) | (Sabotage::IgnoreUnbinds, Order::Unbind(_)))
+    }
+}
+
+impl Fault {
+    pub fn random(world: &mut World, harmless: bool) -> Fault {
+        let node = world.random.usize(..world.machines.len());
+        match world.random.u8(..if harmless { 14 } else { 28 }) {
+            0 => Fault::Restart(node),
+            1 => Fault::Kill(node),
+            2 => Fault::Stall(node),
+            3 => Fault::Loss,
+            4 => Fault::OneWayLoss(node),
+            5 => Fault::Delay,
+            6 => Fault::ApiOutage,
+            7 => Fault::ApiCut(node),
+            8 => Fault::Cordon(node),
+            9 => Fault::BlockEcho,
+            10 => Fault::NewService,
+            11 => Fault::DeleteService,
+            12 => Fault::ForeignOwner,
+            13 => Fault::ForeignClaim,
+            14 | 15 => Fault::Crash(node),
+            16 => Fault::CarrierLoss(node, LAN),
+            17 => Fault::CarrierLoss(node, VLAN),
+            18 => Fault::Flush(node),
+            19 | 20 => Fault::RefuseBinds(node),
+            21 => Fault::Drain(node),
+            22 | 23 => Fault::ChangeRules,
+            kind => {
+                let share = if kind == 24 { 0.0 } else { 0.4 };
+                let (group, rest) =
+                    (0..=world.foreign_host()).partition(|host| *host == node || world.random.f64() < share);
+                let (group, rest) = if world.random.bool() { (group, rest) } else { (rest, group) };
+                Fault::Partition { group, rest, both_ways: kind != 27 }
+            }
+        }
+    }
+
+    pub fn inflict(&self, world: &mut World) {
+        if world.trace.is_printed {
+            println!("{:>10.4} {self:?}", world.now.as_secs_f64());
+        }
+        match *self {
+            Fault::Restart(node) if world.machines[node].powered => world.start_agent(node),
+            Fault::Restart(_) => {}
+            Fault::Kill(node) => world.machines[node].stop_agent(),
+            Fault::Stall(node) => world.machines[node].agent.iter_mut().for_each(|agent| agent.stalled = true),
+            Fault::Loss => world.loss = 0.1,
+            Fault::OneWayLoss(node) => _ = world.lossy_senders.insert(node),
+            Fault::Delay => world.most_delay = Duration::from_millis(4),
+            Fault::ApiOutage => world.api.is_down = true,
+            Fault::ApiCut(node) => world.machines[node].reaches_api = false,
+            Fault::BlockEcho => world.echo_blocked = true,
+            Fault::ForeignClaim => {
+                if let Some((address, Spec { link: link @ (LAN | VLAN), .. })) = random_service(world) {
+                    let (from, body) = (mac_of(world.foreign_host(), link), Body::Announcement { address });
+                    // At once, because a switch would not let the holder's defence overtake the claim.
+                    world.router_cache.insert(address, world.foreign_host());
+                    world.transmit(world.foreign_host(), link, Frame { from, to: Mac::BROADCAST, body, tag: None });
+                }
+            }
+            Fault::Crash(node) => {
+                let machine = &mut world.machines[node];
+                machine.stop_agent();
+                machine.powered = false;
+                machine.kernel.addresses.clear();
+            }
+            Fault::CarrierLoss(node, lost) => set_carrier(world, node, |link, had| had && link != lost),
+            Fault::Flush(node) => {
+                let notices = world.machines[node].kernel.remove(|_| true);
+                world.notify(node, notices);
+            }
+            Fault::RefuseBinds(node) => world.machines[node].kernel.refuses_binds = true,
+            Fault::Partition { ref group, ref rest, both_ways } => {
+                for (from, to) in group.iter().flat_map(|from| rest.iter().map(move |to| (*from, *to))) {
+                    world.cuts.extend([Some((from, to)), both_ways.then_some((to, from))].into_iter().flatten());
+                }
+            }
+            _ if world.api.is_down => {}
+            Fault::Cordon(node) => set_hindrance(world, node, Some(State::Cordoned)),
+            Fault::Drain(node) => set_hindrance(world, node, Some(State::Drained)),
+            Fault::NewService => add_services(world, 3, &[LAN, LAN, VLAN, LOOPBACK]),
+            Fault::ForeignOwner => {
+                let link = if world.random.bool() { LAN } else { VLAN };
+                let address = add_service(world, link);
+                world.foreign.insert((address, link));
+            }
+            Fault::DeleteService | Fault::ChangeRules => {
+                if let Some((address, spec)) = random_service(world) {
+                    let spec = matches!(self, Fault::ChangeRules).then(|| random_spec(world, spec.link));
+                    world.write(Write::Service(address, spec));
+                }
+            }
+        }
+    }
+}
+
+/// Ends every fault. Some nodes stay drained or cordoned, which is no fault.
+pub fn repair(world: &mut World) {
+    if world.trace.is_printed {
+        println!("{:>10.4} repair", world.now.as_secs_f64());
+    }
+    (world.loss, world.most_delay, world.api.is_down, world.echo_blocked) = (0.0, USUAL_DELAY, false, false);
+    world.cuts.clear();
+    world.lossy_senders.clear();
+    world.foreign.clear();
+    for node in 0..world.machines.len() {
+        let machine = &mut world.machines[node];
+        (machine.powered, machine.reaches_api, machine.kernel.refuses_binds) = (true, true, false);
+        match &mut machine.agent {
+            Some(agent) => agent.stalled = false,
+            None => world.start_agent(node),
+        }
+        set_carrier(world, node, |_, _| true);
+        world.wake_watch(node);
+    }
+}
+
+/// Each goes on one of `links`, in either family.
+pub fn add_services(world: &mut World, count: u32, links: &[LinkIndex]) {
+    for _ in 0..count {
+        let link = links[world.random.usize(..links.len())];
+        add_service(world, link);
+    }
+}
+
+pub fn set_hindrance(world: &mut World, node: usize, hindrance: Option<State>) {
+    world.machines[node].hindrance = hindrance;
+    world.write(Write::Node(Arc::new(Node { name: world.machines[node].name.clone(), hindrance, ..Node::default() })));
+}
+
+fn add_service(world: &mut World, link: LinkIndex) -> IpAddr {
+    world.services_made += 1;
+    let address = service_address(link, world.random.bool(), world.services_made);
+    world.write(Write::Service(address, Some(Spec { link, ..Spec::default() })));
+    address
+}
+
+fn set_carrier(world: &mut World, node: usize, has_carrier: impl Fn(LinkIndex, bool) -> bool) {
+    let network = &mut world.machines[node].kernel.network;
+    network.links.iter_mut().for_each(|link| link.carrier = has_carrier(link.index, link.carrier));
+    let notice = Notice::Network(network.clone());
+    world.notify(node, vec![notice]);
+}
+
+fn random_service(world: &mut World) -> Option<(IpAddr, Spec)> {
+    world.random.choice(&world.api.services).map(|(address, spec)| (*address, spec.clone()))
+}
+
+fn random_spec(world: &mut World, link: LinkIndex) -> Spec {
+    let (random, machines) = (&mut world.random, &world.machines);
+    let mut some: Vec<_> =
+        (0..random.usize(..3)).map(|_| machines[random.usize(..machines.len())].name.clone()).collect();
+    some.sort();
+    some.dedup();
+    if random.bool() {
+        return Spec { link, preferred: some, endpoints: None };
+    }
+    let endpoints =
+        some.into_iter().map(|node| (node, if random.bool() { Health::Ready } else { Health::Terminating }));
+    Spec { link, preferred: Vec::new(), endpoints: Some(endpoints.collect()) }
+}

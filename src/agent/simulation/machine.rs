@@ -1,0 +1,131 @@
+//! One simulated node, whose agent is the real pipeline and the real turn.
+
+use std::time::Duration;
+
+use super::{
+    api::HEARTBEAT,
+    kernel::{Kernel, LIFETIME},
+    plan,
+};
+use crate::{
+    agent::{
+        pipeline::Pipeline,
+        surroundings::Fact,
+        turn::{Output, Turns},
+    },
+    claims::Screen,
+    cluster::Update,
+    model::{Name, frame::Frame, network::LinkIndex, report::Report, state::State},
+    placement::{Config, Event, Mode, Moment, Placement},
+    worker::Notice,
+};
+
+/// Frames that a stalled agent's sockets hold.
+const SOCKET_BUFFER: usize = 300;
+
+pub struct Machine {
+    pub name: Name,
+    pub clock_rate: f64,
+    pub powered: bool,
+    pub reaches_api: bool,
+    /// What its Node object says.
+    pub hindrance: Option<State>,
+    pub kernel: Kernel,
+    pub agent: Option<Agent>,
+    pub echoes_sent: u64,
+    pub others_sent: u64,
+}
+
+pub struct Agent {
+    pipeline: Pipeline,
+    turns: Turns,
+    pub started: Duration,
+    pub stalled: bool,
+    pub notices: Vec<Notice>,
+    frames: Vec<(LinkIndex, Frame)>,
+    /// How far it has read the API server's log; unset before its first list.
+    pub watched: Option<usize>,
+    pub watch_due: Option<Duration>,
+    pub wake_at: Option<Duration>,
+    /// The newest report that has yet to reach the API server.
+    pub unwritten: Option<Report>,
+}
+
+impl Machine {
+    pub fn new(index: usize, clock_rate: f64) -> Self {
+        Machine {
+            name: format!("n{index}").into(),
+            clock_rate,
+            powered: true,
+            reaches_api: true,
+            hindrance: None,
+            kernel: Kernel::new(plan::network(index)),
+            agent: None,
+            echoes_sent: 0,
+            others_sent: 0,
+        }
+    }
+
+    /// Its agent runs, and knows its peers. One that has started during an outage does not.
+    pub fn is_working(&self) -> bool {
+        self.agent.as_ref().is_some_and(|agent| !agent.stalled && agent.watched.is_some())
+    }
+
+    pub fn stop_agent(&mut self) {
+        self.agent = None;
+        self.kernel.worker_ended();
+    }
+
+    pub fn start_agent(&mut self, now: Duration) {
+        self.stop_agent();
+        let config = Config {
+            node: self.name.clone(),
+            mode: Mode::Auto,
+            failover_time: Duration::from_millis(300),
+            announce_rate: 5_000,
+            heartbeat_period: HEARTBEAT,
+            passive: false,
+        };
+        let mut pipeline = Pipeline::new(self.name.clone(), Placement::new(config), Screen::new(Vec::new(), 32));
+        pipeline.network_changed(self.kernel.network.clone());
+        for (address, bound) in &self.kernel.addresses {
+            pipeline.tell(Event::Found { address: *address, link: bound.link, expires: bound.expires_at.is_some() });
+        }
+        pipeline.learn(Fact::ProxyHealthy(true));
+        pipeline.learn(Fact::ApiServer(Vec::new()));
+        self.agent = Some(Agent {
+            pipeline,
+            turns: Turns::new(LIFETIME, HEARTBEAT),
+            started: now,
+            stalled: false,
+            notices: Vec::new(),
+            frames: Vec::new(),
+            watched: None,
+            watch_due: None,
+            wake_at: None,
+            unwritten: None,
+        });
+    }
+}
+
+impl Agent {
+    pub fn receive(&mut self, link: LinkIndex, frame: Frame) {
+        if self.frames.len() < SOCKET_BUFFER {
+            self.frames.push((link, frame));
+        }
+    }
+
+    /// Takes a turn after it has run for `age` by its own clock. Returns its outputs, and its age at the next turn.
+    pub fn turn(&mut self, age: Duration, updates: Vec<Update>) -> (Vec<Output>, Duration) {
+        let (pipeline, mut outputs) = (&mut self.pipeline, Vec::new());
+        pipeline.now = Moment::default() + age;
+        self.notices.drain(..).for_each(|notice| pipeline.kernel_changed(notice));
+        for update in updates {
+            pipeline.cluster.apply(update).iter().for_each(|change| pipeline.changed(change));
+        }
+        let receive =
+            |_, heard: &mut dyn FnMut(_, _)| self.frames.drain(..).for_each(|(link, frame)| heard(link, frame));
+        let due = self.turns.run(pipeline, receive, |_, output| outputs.push(output));
+        (outputs, due.since(Moment::default()))
+    }
+}

@@ -1,0 +1,275 @@
+//! The simulated clock and links, which join the machines to each other and to the API server.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use fastrand::Rng;
+
+use super::{
+    api::{ApiServer, Write},
+    faults::Sabotage,
+    machine::Machine,
+    plan::{GATEWAY, host_of, mac_of},
+    trace::Trace,
+};
+use crate::{
+    agent::turn::Output,
+    model::{
+        frame::{Body, Frame},
+        mac::Mac,
+        network::LinkIndex,
+    },
+    worker::{Notice, Order},
+};
+
+pub const USUAL_DELAY: Duration = Duration::from_micros(300);
+
+pub struct World {
+    pub now: Duration,
+    pub random: Rng,
+    pub sabotage: Option<Sabotage>,
+    pub steps: u64,
+    pub trace: Trace,
+    pub machines: Vec<Machine>,
+    pub api: ApiServer,
+    pub services_made: u32,
+    /// By time, and then in the order in which they were scheduled.
+    events: BTreeMap<(Duration, u64), WorldEvent>,
+    scheduled: u64,
+
+    /// Pairs of sender and receiver whose frames are dropped.
+    pub cuts: BTreeSet<(usize, usize)>,
+    pub loss: f64,
+    /// Hosts that lose a share of what they send, and nothing that they receive.
+    pub lossy_senders: BTreeSet<usize>,
+    pub most_delay: Duration,
+    pub echo_blocked: bool,
+    /// The foreign host's addresses, each on its link.
+    pub foreign: BTreeSet<(IpAddr, LinkIndex)>,
+    /// Whom the router last heard announce each address.
+    pub router_cache: BTreeMap<IpAddr, usize>,
+    /// Each bind since the checks last looked, with its node.
+    pub binds: Vec<(IpAddr, usize)>,
+}
+
+enum WorldEvent {
+    /// An agent's timer, or its watch, may have something for it.
+    Wake(usize),
+    Arrival(usize, LinkIndex, Frame),
+    /// The worker answers an order of the agent that started at the given time.
+    Notice(usize, Duration, Notice),
+    /// Kernels drop what has expired, and workers retry what has failed.
+    Tick,
+}
+
+impl World {
+    pub fn new(seed: u64, nodes: usize, sabotage: Option<Sabotage>) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let machines = (0..nodes).map(|index| Machine::new(index, 0.97 + random.f64() * 0.06)).collect();
+        let mut world = World {
+            now: Duration::ZERO,
+            random,
+            sabotage,
+            steps: 0,
+            trace: Trace::new(),
+            machines,
+            api: ApiServer::default(),
+            services_made: 0,
+            events: BTreeMap::new(),
+            scheduled: 0,
+            cuts: BTreeSet::new(),
+            loss: 0.0,
+            lossy_senders: BTreeSet::new(),
+            most_delay: USUAL_DELAY,
+            echo_blocked: false,
+            foreign: BTreeSet::new(),
+            router_cache: BTreeMap::new(),
+            binds: Vec::new(),
+        };
+        (0..nodes).for_each(|node| super::faults::set_hindrance(&mut world, node, None));
+        (0..nodes).for_each(|node| world.start_agent(node));
+        world.schedule(Duration::ZERO, WorldEvent::Tick);
+        world
+    }
+
+    pub fn router(&self) -> usize {
+        self.machines.len()
+    }
+
+    pub fn foreign_host(&self) -> usize {
+        self.machines.len() + 1
+    }
+
+    pub fn holders(&self, address: IpAddr) -> Vec<usize> {
+        (0..self.machines.len()).filter(|node| self.machines[*node].kernel.addresses.contains_key(&address)).collect()
+    }
+
+    pub fn hears(&self, from: usize, to: usize, link: LinkIndex) -> bool {
+        let is_on_link =
+            |host: usize| self.machines.get(host).is_none_or(|it| it.powered && it.kernel.has_carrier(link));
+        is_on_link(from) && is_on_link(to) && !self.cuts.contains(&(from, to))
+    }
+
+    pub fn run_for(&mut self, span: Duration) {
+        let end = self.now + span;
+        while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= end) {
+            (self.now, self.steps) = (next.key().0, self.steps + 1);
+            match next.remove() {
+                WorldEvent::Wake(node) => {
+                    let agent = self.machines[node].agent.as_ref();
+                    if agent.is_some_and(|it| [it.wake_at, it.watch_due].into_iter().flatten().any(|at| at <= self.now))
+                    {
+                        self.step(node);
+                    }
+                }
+                WorldEvent::Arrival(host, link, frame) => self.arrive(host, link, frame),
+                WorldEvent::Notice(node, started, notice) => {
+                    if self.machines[node].agent.as_ref().is_some_and(|agent| agent.started == started) {
+                        self.notify(node, vec![notice]);
+                    }
+                }
+                WorldEvent::Tick => self.tick(),
+            }
+        }
+        self.now = end;
+    }
+
+    pub fn start_agent(&mut self, node: usize) {
+        self.machines[node].start_agent(self.now);
+        self.wake_watch(node);
+        self.step(node);
+    }
+
+    pub fn write(&mut self, write: Write) {
+        self.api.write(write);
+        (0..self.machines.len()).for_each(|node| self.wake_watch(node));
+    }
+
+    pub fn wake_watch(&mut self, node: usize) {
+        if let Some(agent) = self.machines[node].agent.as_mut().filter(|agent| agent.watch_due.is_none()) {
+            let delay = Duration::from_micros(self.random.u64(4_000..20_000));
+            agent.watch_due = Some(self.now + delay);
+            self.schedule(delay, WorldEvent::Wake(node));
+        }
+    }
+
+    pub fn notify(&mut self, node: usize, notices: Vec<Notice>) {
+        if let Some(agent) = self.machines[node].agent.as_mut().filter(|_| !notices.is_empty()) {
+            agent.notices.extend(notices);
+            self.step(node);
+        }
+    }
+
+    pub fn transmit(&mut self, from: usize, link: LinkIndex, frame: Frame) {
+        let addressee = host_of(frame.to);
+        let receivers = if frame.to == Mac::BROADCAST { 0..=self.foreign_host() } else { addressee..=addressee };
+        let loss = if self.lossy_senders.contains(&from) { self.loss.max(0.15) } else { self.loss };
+        let is_blocked = self.echo_blocked && matches!(frame.body, Body::Echo { .. })
+            || self.sabotage.is_some_and(|sabotage| sabotage.drops(from, self));
+        for to in receivers.filter(|to| *to != from && !is_blocked) {
+            if self.hears(from, to, link) && self.random.f64() >= loss {
+                let delay = self.most_delay.mul_f64(0.2 + self.random.f64() * 0.8);
+                self.schedule(delay, WorldEvent::Arrival(to, link, frame));
+            }
+        }
+    }
+
+    /// One turn of a node's agent.
+    pub fn step(&mut self, node: usize) {
+        let (now, machine) = (self.now, &mut self.machines[node]);
+        let Some(agent) = machine.agent.as_mut().filter(|agent| !agent.stalled) else { return };
+        let (is_online, name, started) =
+            (machine.reaches_api && !self.api.is_down, machine.name.clone(), agent.started);
+        let mut updates = Vec::new();
+        if agent.watch_due.take_if(|due| *due <= now).is_some() && is_online {
+            let position;
+            (updates, position) = self.api.read(agent.watched);
+            agent.watched = Some(position);
+        }
+        let (outputs, due) = agent.turn((now - started).mul_f64(machine.clock_rate), updates);
+        let due = now.max(started + due.div_f64(machine.clock_rate)) + Duration::from_micros(50);
+        if agent.wake_at.is_none_or(|at| at <= now || due < at) {
+            agent.wake_at = Some(due);
+            self.schedule(due - now, WorldEvent::Wake(node));
+        }
+        for output in outputs {
+            self.trace.record(now, node, &output);
+            let machine = &mut self.machines[node];
+            match output {
+                Output::Order(order) => self.obey(node, started, order),
+                Output::Send(link, frame) => {
+                    machine.echoes_sent += u64::from(frame.body.cost() == 0);
+                    machine.others_sent += u64::from(frame.body.cost());
+                    self.transmit(node, link, frame);
+                }
+                Output::Report(report) => machine.agent.as_mut().unwrap().unwritten = Some(report),
+                Output::Heartbeat(_) if is_online => self.write(Write::Heartbeat(name.clone(), now)),
+                Output::Heartbeat(_) | Output::News(_) => {}
+            }
+        }
+        if let Some(report) = self.machines[node].agent.as_mut().unwrap().unwritten.take_if(|_| is_online) {
+            self.write(Write::Report(name, Arc::new(report)));
+        }
+    }
+
+    fn obey(&mut self, node: usize, started: Duration, order: Order) {
+        if self.sabotage.is_some_and(|sabotage| sabotage.ignores(&order)) {
+            return;
+        }
+        let kernel = &mut self.machines[node].kernel;
+        let is_new = matches!(&order, Order::Bind(binding) if !kernel.addresses.contains_key(&binding.address));
+        let Some(notice) = kernel.obey(order, self.now) else { return };
+        if let (Notice::Bound(address), true) = (&notice, is_new) {
+            self.binds.push((*address, node));
+        }
+        self.schedule(Duration::from_micros(500), WorldEvent::Notice(node, started, notice));
+    }
+
+    fn tick(&mut self) {
+        for node in 0..self.machines.len() {
+            let (now, machine) = (self.now, &mut self.machines[node]);
+            let mut notices = machine.kernel.remove(|bound| bound.expires_at.is_some_and(|at| at <= now));
+            if !machine.kernel.refuses_binds && machine.agent.as_ref().is_some_and(|agent| !agent.stalled) {
+                notices.extend(machine.kernel.retry(now));
+            }
+            self.notify(node, notices);
+        }
+        self.schedule(Duration::from_millis(250), WorldEvent::Tick);
+    }
+
+    fn arrive(&mut self, host: usize, link: LinkIndex, frame: Frame) {
+        let owns = |address| match self.machines.get(host) {
+            Some(machine) => machine.kernel.replies_for(address, link),
+            None if host == self.router() => address == GATEWAY,
+            None => self.foreign.contains(&(address, link)),
+        };
+        let reply = match frame.body {
+            Body::Echo { target, .. } if owns(target) => Some(Body::EchoReply),
+            Body::Question { source, target } if owns(target) => Some(Body::Answer { address: target, asker: source }),
+            _ => None,
+        };
+        if let Some(body) = reply {
+            self.transmit(host, link, Frame { from: mac_of(host, link), to: frame.from, body, tag: None });
+        }
+        let is_for_cache = host == self.router() && host_of(frame.from) != self.foreign_host();
+        match (frame.body, self.machines.get_mut(host).and_then(|machine| machine.agent.as_mut())) {
+            (Body::Announcement { address }, _) if is_for_cache => {
+                _ = self.router_cache.insert(address, host_of(frame.from))
+            }
+            (Body::Echo { .. }, _) | (_, None) => {}
+            (_, Some(agent)) => {
+                agent.receive(link, frame);
+                self.step(host);
+            }
+        }
+    }
+
+    fn schedule(&mut self, delay: Duration, event: WorldEvent) {
+        self.scheduled += 1;
+        self.events.insert((self.now + delay, self.scheduled), event);
+    }
+}
