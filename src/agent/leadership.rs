@@ -8,13 +8,16 @@ use tracing::{debug, info, warn};
 
 use super::{Background, Pipeline, Watches, start::Context};
 use crate::{
-    api::{Api, ApiError},
-    cluster::{Change, Cluster, Kind},
-    leader::{Election, LeaseWrite, Turn, Written, writer::LeaseWriter},
-    model::{Name, balancer::Record, mac::Mac, pool::PoolStatus, text::printable},
+    ipam::{Action, Allocator, Intent, Outcome, Setting, writer},
+    kubernetes::{
+        client::{Api, ApiError},
+        election::{Election, LeaseWrite, Turn, Written, writer::LeaseWriter},
+        store::{Change, Cluster, Kind},
+    },
+    model::{Name, balancer::Record, mac::Mac, pool::PoolStatus},
     observe::events::{Event, Events},
     placement,
-    pools::{Action, Allocator, Intent, Outcome, Setting, writer},
+    support::text::printable,
 };
 
 /// More than the ledger has room for.

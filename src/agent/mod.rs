@@ -24,11 +24,13 @@ use tokio::{
 use tracing::info;
 
 use crate::{
-    cluster::{Change, Kind, Update},
+    kernel::{
+        packet::Wire,
+        worker::{Notice, Worker},
+    },
+    kubernetes::store::{Change, Kind, Update},
     placement::{Action, Moment},
-    signals::Signals,
-    wire::Wire,
-    worker::{Notice, Worker},
+    support::signals::Signals,
 };
 use background::Background;
 use journal::Journal;

@@ -6,15 +6,17 @@ use tokio::sync::mpsc;
 
 use super::{Background, Pipeline, Watches, start::Context};
 use crate::{
-    cluster::{Change, Kind},
-    leader::Election,
+    kubernetes::{
+        election::Election,
+        store::{Change, Kind},
+    },
     model::Name,
     observe::{
         Courier, Observer, View,
         metrics::{Metrics, Snapshot},
+        serve::{self, Question, Topic},
     },
     placement::Action,
-    serve::{self, Question, Topic},
 };
 
 pub struct Monitoring {

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 
 use super::background::Background;
 use crate::{
-    leases::{format, publisher::Publisher},
+    kubernetes::leases::{format, publisher::Publisher},
     model::{Name, report::Report},
 };
 

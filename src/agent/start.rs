@@ -9,17 +9,21 @@ use super::{
     Agent, Background, Journal, Leadership, Monitoring, Pipeline, Reporter, Turns, Watches, heap, surroundings,
 };
 use crate::{
-    api::Api,
     claims::Screen,
     cli::{AgentFlags, ClusterFlags},
-    cluster::Kind,
-    leases::publisher::{Publisher, heartbeat_period},
+    kernel::{
+        packet::Wire,
+        worker::{self, Worker},
+    },
+    kubernetes::{
+        client::Api,
+        leases::publisher::{Publisher, heartbeat_period},
+        store::Kind,
+    },
     model::Name,
     observe::events::Events,
     placement::{self, Event, Placement},
-    signals::Signals,
-    wire::Wire,
-    worker::{self, Worker},
+    support::signals::Signals,
 };
 
 /// What the parts that hang off the pipeline start from.

@@ -17,8 +17,9 @@ use tokio::{
 use tracing::warn;
 
 use crate::{
-    api::{Api, escape},
-    model::{address::parse_address, backoff::Attempts},
+    kubernetes::client::{Api, escape},
+    model::address::parse_address,
+    support::backoff::Attempts,
 };
 
 const PROXY_HEALTH_PORT: u16 = 10256;

@@ -5,10 +5,10 @@ use std::{net::IpAddr, time::Duration};
 use super::pipeline::Pipeline;
 use crate::{
     claims,
-    cluster::Kind,
+    kernel::worker::{Binding, OpenPorts, Order},
+    kubernetes::store::Kind,
     model::{Name, frame::Frame, gateway::Replies, network::LinkIndex, report::Report},
     placement::{Action, Event, Moment},
-    worker::{Binding, OpenPorts, Order},
 };
 
 /// Addresses are renewed this often in a lifetime. An agent that dies at the worst moment then has two thirds of the

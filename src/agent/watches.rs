@@ -8,9 +8,9 @@ use tokio::{
 };
 
 use super::background::Background;
-use crate::{
-    api::Api,
-    cluster::{Kind, Update},
+use crate::kubernetes::{
+    client::Api,
+    store::{Kind, Update},
     watch::{Filter, Source, follow},
 };
 

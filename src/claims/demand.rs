@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use super::Claims;
 use crate::{
-    cluster::{Cluster, Kind},
+    kubernetes::store::{Cluster, Kind},
     model::{
         Name,
         endpoints::Health,
@@ -69,7 +69,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        cluster::{Object, Update},
+        kubernetes::store::{Object, Update},
         model::service::Options,
     };
 

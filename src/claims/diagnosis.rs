@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{Claims, Summary};
 use crate::{
-    cluster::Cluster,
+    kubernetes::store::Cluster,
     model::{
         Name,
         address::is_ipv6_suffix,

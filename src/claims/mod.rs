@@ -10,11 +10,9 @@ mod summary;
 use std::{collections::BTreeSet, net::IpAddr, ops::Bound};
 
 use crate::{
-    cluster::Cluster,
-    model::{
-        dense::DenseSet,
-        service::{Service, ServiceKey},
-    },
+    kubernetes::store::Cluster,
+    model::service::{Service, ServiceKey},
+    support::dense::DenseSet,
 };
 pub use demand::rules;
 pub use ports::open_ports;

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::Claims;
 use crate::{
-    cluster::{Cluster, Kind},
+    kubernetes::store::{Cluster, Kind},
     model::{
         endpoints::Health,
         service::{Access, GuardPort, Port, Service},

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::Claims;
-use crate::{cluster::Cluster, model::gateway::Replies};
+use crate::{kubernetes::store::Cluster, model::gateway::Replies};
 
 /// An address keeps its gateway when its pool is deleted or has a fault, just as it keeps being served.
 pub fn replies(cluster: &Cluster, claims: &Claims, address: IpAddr) -> Replies {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use ipnetwork::IpNetwork;
 
 use crate::{
-    cluster::Cluster,
+    kubernetes::store::Cluster,
     model::{
         Name,
         address::{AddressRange, is_broadcast_of, is_reserved},

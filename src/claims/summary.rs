@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, net::IpAddr};
 
 use crate::{
-    cluster::Cluster,
+    kubernetes::store::Cluster,
     model::{Name, report::Entry, state::State},
 };
 

@@ -11,10 +11,10 @@ use regex_lite::Regex;
 
 use super::{observe::ObserveFlags, values, variable};
 use crate::{
+    kubernetes::watch::Filter,
     model::{Name, address::AddressRange, gateway::MarkMask, selector::Selector},
     observe::webhooks::Scope,
     placement::Mode,
-    watch::Filter,
 };
 
 #[derive(Debug, Args)]

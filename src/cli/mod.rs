@@ -1,7 +1,8 @@
 //! The command line. Every flag here is a promise to users: add few, and change none.
 
 mod agent;
-mod commands;
+mod command_flags;
+pub mod commands;
 #[cfg(test)]
 mod documented;
 mod examples;
@@ -17,9 +18,9 @@ use std::{
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::api::Access;
+use crate::kubernetes::client::Access;
 pub use agent::AgentFlags;
-pub use commands::{DoctorFlags, DrainFlags, ExplainFlags, OutputFlag, RebalanceFlags, StatusFlags, Subject};
+pub use command_flags::{DoctorFlags, DrainFlags, ExplainFlags, OutputFlag, RebalanceFlags, StatusFlags, Subject};
 use logging::LogFlags;
 use observe::ListenFlag;
 

@@ -29,7 +29,7 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
 }
 
 pub fn switch(text: &str) -> Result<bool, String> {
-    crate::model::text::parse_switch(text).ok_or_else(|| "it must be on, off, true or false".to_owned())
+    crate::support::text::parse_switch(text).ok_or_else(|| "it must be on, off, true or false".to_owned())
 }
 
 pub fn interface(text: &str) -> Result<Name, String> {

@@ -5,12 +5,14 @@ use serde_json::{Value, json};
 use super::{assert_in_proportion, pick, values};
 use crate::{
     claims::{self, Claims},
-    cluster::{Cluster, Kind, Object, Update},
-    leader,
-    leases::{self, Role},
+    kubernetes::{
+        election,
+        leases::{self, Role},
+        store::{Cluster, Kind, Object, Update},
+        watch::{Filter, Source},
+    },
     model::{address_set::Family, balancer::CONDITION},
     observe::webhooks::progress,
-    watch::{Filter, Source},
 };
 
 fn service() -> Value {
@@ -147,7 +149,7 @@ fn leases() {
         &[
             lease(&Role::Heartbeat.lease_name("n2"), "node", json!({})),
             lease(&Role::State.lease_name("n2"), "state", state),
-            lease(leader::LEASE_NAME, "leader", json!({leader::LEDGER_ANNOTATION: "[]"})),
+            lease(election::LEASE_NAME, "leader", json!({election::LEDGER_ANNOTATION: "[]"})),
             lease(leases::PROGRESS_LEASE, "progress", json!({leases::PROGRESS_ANNOTATION: progress.to_string()})),
         ],
     );

@@ -6,7 +6,8 @@ use fastrand::Rng;
 
 use super::{pick, run_slow, values};
 use crate::{
-    leases::format,
+    kernel::packet::codec,
+    kubernetes::leases::format,
     model::{
         frame::{Body, Claim, Frame, Tag},
         limits::ADDRESSES_PER_NODE,
@@ -17,7 +18,6 @@ use crate::{
         Config, Event, Mode,
         rig::{LINK, OWN_MAC, Rig},
     },
-    wire::codec,
 };
 
 fn odd_event(rng: &mut Rng, addresses: &[IpAddr]) -> Option<Event> {
@@ -30,8 +30,8 @@ fn odd_event(rng: &mut Rng, addresses: &[IpAddr]) -> Option<Event> {
         // Edge values that damage alone would seldom reach.
         _ => {
             let claim = Claim { term: *pick(rng, &[0, 1, u32::MAX - 1, u32::MAX]), cut_off: rng.bool() };
-            let answer = Body::Answer { address, asker: None };
-            let question = Body::Question { source: Some(address), target: address };
+            let answer = Body::Reply { address, requester: None };
+            let question = Body::Request { source: Some(address), target: address };
             let frame = Frame {
                 from: *pick(rng, &[codec::tests::samples()[0].from, OWN_MAC, Mac::BROADCAST, Mac::default()]),
                 to: *pick(rng, &[OWN_MAC, Mac::BROADCAST]),

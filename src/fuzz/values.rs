@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 
 use super::{assert_in_proportion, bytes, pick, run, text};
 use crate::{
-    leases::format,
+    kernel::packet::codec,
+    kubernetes::leases::format,
     model::{
         address::{AddressRange, parse_address},
         frame::{Body, Frame},
         mac::Mac,
         selector::Selector,
     },
-    wire::codec,
 };
 
 /// Of a node that holds 198.51.100.7 and .9, and offers 2001:db8::7.
@@ -38,7 +38,7 @@ pub fn frame_bytes(rng: &mut Rng) -> Vec<u8> {
     let address: IpAddr = pick(rng, &["198.51.100.7", "2001:db8::7"]).parse().unwrap();
     match rng.u8(..8) {
         0 => frame.body = Body::Echo { source: address, target: address },
-        1 => frame.body = Body::Answer { address, asker: Some(address) },
+        1 => frame.body = Body::Reply { address, requester: Some(address) },
         _ => {}
     }
     let encoded = codec::encode(&frame, None);
@@ -67,8 +67,8 @@ fn frames() {
         for again in codec::encode(&frame, None).iter().map(|bytes| codec::decode(bytes)) {
             // A solicitation of ours always has a source, and an IPv6 frame goes where its packet does.
             let gist = |frame: Frame| match frame.body {
-                Body::Question { target: target @ IpAddr::V6(_), .. } => {
-                    (frame.from, frame.tag, Body::Question { source: None, target })
+                Body::Request { target: target @ IpAddr::V6(_), .. } => {
+                    (frame.from, frame.tag, Body::Request { source: None, target })
                 }
                 body => (frame.from, frame.tag, body),
             };

@@ -22,13 +22,13 @@ pub enum Body {
     },
     EchoReply,
     /// "Who has `target`?" Without a source it is a probe, which changes no one's cache.
-    Question {
+    Request {
         source: Option<IpAddr>,
         target: IpAddr,
     },
-    Answer {
+    Reply {
         address: IpAddr,
-        asker: Option<IpAddr>,
+        requester: Option<IpAddr>,
     },
     /// "I have `address`", unasked and to all.
     Announcement {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::hash::{hash_text, mix};
+use crate::support::hash::{hash_text, mix};
 
 pub const HOLDERS_ANNOTATION: &str = "extip.io/holders";
 pub const PORTS_ANNOTATION: &str = "extip.io/ports";

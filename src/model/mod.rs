@@ -2,14 +2,10 @@
 
 pub mod address;
 pub mod address_set;
-pub mod backoff;
 pub mod balancer;
-pub mod compact;
-pub mod dense;
 pub mod endpoints;
 pub mod frame;
 pub mod gateway;
-pub mod hash;
 pub mod leader;
 pub mod limits;
 pub mod mac;
@@ -22,7 +18,6 @@ pub mod rules;
 pub mod selector;
 pub mod service;
 pub mod state;
-pub mod text;
 pub mod uid;
 
 /// A string that is one pointer wide, cheap to clone, and shared where it repeats.

@@ -12,7 +12,7 @@ pub struct Node {
     pub labels: Labels,
     pub addresses: Vec<(IpAddr, AddressSource)>,
     /// Why the node should take no new address, or give up those it has.
-    pub hindrance: Option<State>,
+    pub restriction: Option<State>,
 }
 
 /// Who says that an address is a node's own.
@@ -42,7 +42,7 @@ pub struct Heartbeat {
     /// Microseconds since 1970 by the sender's clock. Agents only ask whether it has changed.
     pub renewed: i64,
     /// Silence for this long means that the agent is gone.
-    pub patience: Duration,
+    pub timeout: Duration,
     /// Why the agent could not write its latest report.
     pub report_error: Option<Name>,
 }

@@ -85,7 +85,7 @@ impl State {
         matches!(self, State::Held | State::Offered)
     }
 
-    /// The node gives up what it holds, where the other hindrances only stop it from taking more.
+    /// The node gives up what it holds, where the other restrictions only stop it from taking more.
     pub fn hands_over(self) -> bool {
         matches!(self, State::NetworkUnavailable | State::Excluded | State::Drained)
     }

@@ -1,6 +1,6 @@
 //! Work that is due at some time, at most once for each key.
 
-use crate::model::dense::{DenseMap, DenseSet};
+use crate::support::dense::{DenseMap, DenseSet};
 
 /// Milliseconds since the observer started: half the size of an `Instant`, and thousands are kept.
 pub type Tick = u64;

@@ -10,8 +10,8 @@ use super::{
     holdings::Holdings,
 };
 use crate::{
-    api::ApiError,
     claims::claimed_by,
+    kubernetes::client::ApiError,
     model::{
         manifest::annotations_digest,
         service::{Service, ServiceKey},

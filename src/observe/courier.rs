@@ -16,7 +16,7 @@ use super::{
     },
 };
 use crate::{
-    api::{Api, ApiError, escape},
+    kubernetes::client::{Api, ApiError, escape},
     model::{
         manifest::{HOLDERS_ANNOTATION, PORTS_ANNOTATION},
         service::ServiceKey,

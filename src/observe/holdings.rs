@@ -8,7 +8,8 @@ use super::{
 };
 use crate::{
     claims::{Summary, diagnosis::has_no_subnet, summarise},
-    model::{Name, compact::CompactMap, hash::hash_text, report::Entry, state::State},
+    model::{Name, report::Entry, state::State},
+    support::{compact::CompactMap, hash::hash_text},
 };
 
 /// Lets reports that were written together arrive together.

@@ -18,7 +18,7 @@ use prometheus_client::{
 };
 
 use crate::{
-    cluster::{Kind, Update},
+    kubernetes::store::{Kind, Update},
     model::{
         Name,
         state::{Cause, State},

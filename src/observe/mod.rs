@@ -8,6 +8,7 @@ pub mod events;
 mod holdings;
 pub mod metrics;
 mod observer;
+pub mod serve;
 #[cfg(test)]
 mod tests;
 mod view;

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     claims::{claimed_by, diagnosis::is_on_subnet},
-    cluster::{Change, Cluster, Kind},
+    kubernetes::store::{Change, Cluster, Kind},
     model::{
         Name,
         report::Profile,

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     claims::Claims,
-    cluster::{Change, Cluster, Kind, Object, Published, Update},
+    kubernetes::store::{Change, Cluster, Kind, Object, Published, Update},
     model::{
         Name,
         endpoints::{Endpoint, Endpoints, Health, Slice},

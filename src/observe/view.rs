@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::holdings::Standing;
 use crate::{
     claims::Claims,
-    cluster::Cluster,
+    kubernetes::store::Cluster,
     model::{Name, report::Entry, state::Cause},
 };
 

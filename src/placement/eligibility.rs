@@ -33,7 +33,7 @@ pub struct Standing<'a> {
     pub link: &'a Link,
     pub merit: Merit,
     /// Why the node would only be a last resort.
-    pub hindrance: Option<State>,
+    pub restriction: Option<State>,
 }
 
 /// Lower is better, field by field.
@@ -86,14 +86,14 @@ impl<'a> Judge<'a> {
             }
         };
         let no_proxy = (self.any_proxy && !member.profile.proxy_healthy).then_some(State::NoProxy);
-        let hindrance = member.node.and_then(|node| node.hindrance).or(no_proxy);
-        let willingness = match hindrance {
+        let restriction = member.node.and_then(|node| node.restriction).or(no_proxy);
+        let willingness = match restriction {
             None => Willingness::Takes,
             Some(state) if state.hands_over() => Willingness::HandsOver,
             Some(_) => Willingness::Keeps,
         };
         let preference = self.rules.preferred.iter().position(|node| **node == *member.name).unwrap_or(usize::MAX);
-        Ok(Standing { link, merit: Merit { endpoint, willingness, preference }, hindrance })
+        Ok(Standing { link, merit: Merit { endpoint, willingness, preference }, restriction })
     }
 }
 

@@ -32,7 +32,7 @@ pub enum Event {
     Node(Name, Option<Arc<Node>>),
     Report(Name, Option<Arc<Report>>),
     /// The stored report may not be the one that this node last wrote.
-    ReportInDoubt,
+    RewriteReport,
     /// Whether a node says that it cannot write its report.
     ReportStale(Name, bool),
     /// A node's Lease was renewed; silence for this long will mean that its agent is gone.
@@ -116,6 +116,6 @@ pub enum Notice {
         port: Name,
         master: Name,
     },
-    /// This node serves despite a hindrance, because no other can.
+    /// This node serves despite a restriction, because no other can.
     LastResort(State),
 }

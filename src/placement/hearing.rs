@@ -26,35 +26,35 @@ impl Placement {
 
         match (frame.body, frame.tag) {
             (Body::Echo { .. } | Body::EchoReply, _) => {}
-            (Body::Question { target: address, .. }, Some(Tag::Claim(claim))) => {
+            (Body::Request { target: address, .. }, Some(Tag::Claim(claim))) => {
                 self.claimed(link, address, sender, claim, false)
             }
-            (Body::Answer { address, .. } | Body::Announcement { address }, Some(Tag::Claim(claim))) => {
+            (Body::Reply { address, .. } | Body::Announcement { address }, Some(Tag::Claim(claim))) => {
                 self.claimed(link, address, sender, claim, true)
             }
-            (Body::Answer { address, .. } | Body::Announcement { address }, _) => self.asserted(link, address, sender),
-            (Body::Question { target, .. }, Some(Tag::Yielded)) if sender.peer.is_some() => self.yielded(link, target),
-            (Body::Question { source, target }, Some(Tag::Agent))
+            (Body::Reply { address, .. } | Body::Announcement { address }, _) => self.asserted(link, address, sender),
+            (Body::Request { target, .. }, Some(Tag::Yielded)) if sender.peer.is_some() => self.yielded(link, target),
+            (Body::Request { source, target }, Some(Tag::Agent))
                 if sender.peer.is_some() || !self.peers.in_touch(self.now) =>
             {
                 self.answer(link, sender.mac, source, target);
             }
             // A question's source goes into the cache of whoever is asked.
-            (Body::Question { source: Some(source), .. }, None) if self.binding(source).is_some() => {
+            (Body::Request { source: Some(source), .. }, None) if self.binding(source).is_some() => {
                 self.asserted(link, source, sender)
             }
-            (Body::Question { .. }, _) => {}
+            (Body::Request { .. }, _) => {}
         }
     }
 
     /// Only an answer to us is a witness: it shows that frames pass both ways.
     fn note_sign_of_life(&mut self, link: LinkIndex, sender: Rival, frame: Frame, to_us: bool) {
         let now = self.now;
-        if to_us && matches!(frame.body, Body::EchoReply | Body::Answer { .. }) {
+        if to_us && matches!(frame.body, Body::EchoReply | Body::Reply { .. }) {
             self.liveness.witness(link, now);
         }
         let Some((id, peer)) = sender.peer.and_then(|id| Some((id, self.peers.get_mut(id)?))) else {
-            if let Body::Question { source: Some(source), .. } = frame.body {
+            if let Body::Request { source: Some(source), .. } = frame.body {
                 self.liveness.remember_neighbour(link, sender.mac, source);
             }
             return;
@@ -65,7 +65,7 @@ impl Placement {
         let key = (link, id);
         match (frame.body, frame.tag) {
             (Body::EchoReply, _) if to_us => self.liveness.echo_reply(key, now),
-            (Body::Answer { .. }, tag) if to_us => {
+            (Body::Reply { .. }, tag) if to_us => {
                 let renews_lease = self.liveness.dead_since(key).is_some_and(|died| peer.renewed_since(died));
                 self.liveness.answer(
                     key,
@@ -138,14 +138,14 @@ impl Placement {
     }
 
     /// Adds our word to the kernel's: that an agent runs here, and under what term it holds the address.
-    fn answer(&mut self, link: LinkIndex, asker: Mac, source: Option<IpAddr>, address: IpAddr) {
+    fn answer(&mut self, link: LinkIndex, requester: Mac, source: Option<IpAddr>, address: IpAddr) {
         let hold = self.slots.get(&address).and_then(|slot| slot.hold());
         let tag = match hold.filter(|hold| hold.link == link && hold.binding != Binding::Failed && !hold.every_node) {
             Some(hold) => Tag::Claim(self.claim(hold)),
             None if self.network.link(link).is_some_and(|own| own.owns(address)) => Tag::Agent,
             None => return,
         };
-        self.send(link, asker, Body::Answer { address, asker: source }, Some(tag));
+        self.send(link, requester, Body::Reply { address, requester: source }, Some(tag));
     }
 
     /// The link on which this node holds `address`, or would.

@@ -78,12 +78,12 @@ impl Placement {
                 wake = wake.min(Some(drop_at).filter(|at| self.now < *at)?);
             }
         }
-        if let Ok(Own { hindrance: Some(hindrance), .. }) = ranking.own
+        if let Ok(Own { restriction: Some(restriction), .. }) = ranking.own
             && hold.offer().is_none()
             && ranking.others.iter().all(|other| other.place.merit.willingness != Willingness::Takes)
-            && self.last_resort.replace(hindrance) != Some(hindrance)
+            && self.last_resort.replace(restriction) != Some(restriction)
         {
-            self.actions.push_back(Action::Notice(Notice::LastResort(hindrance)));
+            self.actions.push_back(Action::Notice(Notice::LastResort(restriction)));
         }
         Some(self.tend(address, hold, queued).until(wake))
     }

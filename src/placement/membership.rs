@@ -30,7 +30,7 @@ impl Placement {
     pub(super) fn node_changed(&mut self, name: Name, node: Option<Arc<Node>>) {
         if let Some(peer) = self.peers.id_of(&name).and_then(|id| self.peers.get_mut(id)) {
             peer.node = node.clone();
-        } else if name == self.config.node && node.as_ref().and_then(|node| node.hindrance) != self.last_resort {
+        } else if name == self.config.node && node.as_ref().and_then(|node| node.restriction) != self.last_resort {
             self.last_resort = None;
         }
         match node {

@@ -20,7 +20,6 @@ mod review;
 #[cfg(test)]
 pub mod rig;
 mod sentinel;
-mod shared;
 mod slot;
 mod speaking;
 mod taking;
@@ -36,14 +35,17 @@ use std::{
     time::Duration,
 };
 
-use crate::model::{
-    Name,
-    compact::CompactMap,
-    network::{LinkIndex, Network},
-    node::Node,
-    report::{Profile, Status},
-    rules::Rules,
-    state::State,
+use crate::support::interner::Interner;
+use crate::{
+    model::{
+        Name,
+        network::{LinkIndex, Network},
+        node::Node,
+        report::{Profile, Status},
+        rules::Rules,
+        state::State,
+    },
+    support::compact::CompactMap,
 };
 pub use event::{Action, Event, Notice};
 use liveness::{Liveness, WatchKey};
@@ -52,7 +54,6 @@ use peers::Peers;
 use reporting::{News, Reporting};
 use review::Sweep;
 use sentinel::Sentinel;
-use shared::Shared;
 use slot::{Probe, Slot};
 pub use time::Moment;
 use time::Timing;
@@ -108,8 +109,8 @@ pub struct Placement {
     dirty: VecDeque<IpAddr>,
     sweep: Sweep,
     pacer: Pacer,
-    rules: Shared<Rules>,
-    statuses: Shared<Status>,
+    rules: Interner<Rules>,
+    statuses: Interner<Status>,
     reporting: Reporting,
     last_resort: Option<State>,
 }
@@ -140,8 +141,8 @@ impl Placement {
             dirty: VecDeque::new(),
             sweep: Sweep::default(),
             pacer: Pacer::new(config.announce_rate),
-            rules: Shared::default(),
-            statuses: Shared::default(),
+            rules: Interner::default(),
+            statuses: Interner::default(),
             reporting: Reporting::new(),
             last_resort: None,
             config,
@@ -159,7 +160,7 @@ impl Placement {
             Event::Synced => self.synced(),
             Event::Node(name, node) => self.node_changed(name, node),
             Event::Report(name, report) => self.report_arrived(&name, report),
-            Event::ReportInDoubt => self.reporting.note(News::Pressing),
+            Event::RewriteReport => self.reporting.note(News::Pressing),
             Event::ReportStale(name, stale) => self.peers.set_stale(&name, stale),
             Event::Heartbeat(name, patience) => self.heartbeat(&name, patience),
             Event::Moves(moves) => self.moves_requested(moves),

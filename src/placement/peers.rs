@@ -3,13 +3,9 @@
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use super::{eligibility::Member, time::Moment};
-use crate::model::{
-    Name,
-    frame::Claim,
-    hash::{hash_text, mix},
-    mac::Mac,
-    node::Node,
-    report::Report,
+use crate::{
+    model::{Name, frame::Claim, mac::Mac, node::Node, report::Report},
+    support::hash::{hash_text, mix},
 };
 
 pub type PeerId = u32;

@@ -7,12 +7,14 @@ use super::{
     eligibility::{Judge, Member, Merit},
     peers::PeerId,
 };
-use crate::model::{
-    address::to_number,
-    hash::mix,
-    network::{LinkIndex, choose_link},
-    rules::Rules,
-    state::State,
+use crate::{
+    model::{
+        address::to_number,
+        network::{LinkIndex, choose_link},
+        rules::Rules,
+        state::State,
+    },
+    support::hash::mix,
 };
 
 /// How many nodes watch a holder closely, and share its addresses when it goes.
@@ -34,7 +36,7 @@ pub struct Ranking {
 pub struct Own {
     pub link: LinkIndex,
     pub place: Place,
-    pub hindrance: Option<State>,
+    pub restriction: Option<State>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,7 +84,7 @@ impl Placement {
         let own = judge.assess(myself).map(|standing| Own {
             link: standing.link.index,
             place: place(standing.merit, self.peers.own_position, self.peers.own_hash),
-            hindrance: standing.hindrance,
+            restriction: standing.restriction,
         });
         let own_link = choose_link(&self.profile.links, address, &rules.interfaces);
         let wire = own_link.filter(|link| link.mac.is_some() && link.carrier && !every_node && !self.config.passive);

@@ -184,7 +184,7 @@ impl Placement {
             self.reporting.note(News::Pressing);
         }
         slot.published = published;
-        slot.status = Some(self.statuses.share(status));
+        slot.status = Some(self.statuses.intern(status));
         self.actions.push_back(Action::Changed { address, status: slot.status.clone(), was_held, published });
     }
 }

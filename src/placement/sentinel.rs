@@ -68,7 +68,7 @@ impl Placement {
         let target = sentinel.address?;
         let rules = self.slots.get(&target).filter(|slot| is_theirs(slot))?.rules()?;
         let mac = choose_link(&peer.report.profile.links, target, &rules.interfaces)?.mac?;
-        self.send(key.0, mac, Body::Question { source: None, target }, None);
+        self.send(key.0, mac, Body::Request { source: None, target }, None);
         // Slower than a run of echoes, so that a dead node is found dead first.
         sentinel.due = self.now + self.timing.retry * if sentinel.unanswered == 0 { 6 } else { 2 };
         sentinel.unanswered += 1;

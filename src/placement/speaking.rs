@@ -27,7 +27,7 @@ impl Placement {
             if let Some(slot) = self.slots.get_mut(&address) {
                 slot.queued &= !errand.bit(urgency);
             }
-            let question = Body::Question { source: None, target: address };
+            let question = Body::Request { source: None, target: address };
             let hold =
                 self.slots.get(&address).and_then(|slot| slot.hold()).filter(|hold| hold.binding == Binding::Bound);
             let claim = hold.filter(|hold| !hold.every_node).map(|hold| Tag::Claim(self.claim(hold)));

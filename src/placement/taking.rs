@@ -47,7 +47,7 @@ impl Placement {
         };
         if every_node {
             if self.outclassed(address, &ranking, own, false) {
-                return Outcome::of(Status::of(own.hindrance.unwrap_or(State::Standby)));
+                return Outcome::of(Status::of(own.restriction.unwrap_or(State::Standby)));
             }
             let (cause, needed_since) = (Cause::New, away.known_at);
             return self.take(address, slot, own.link, cause, needed_since, None);
@@ -207,7 +207,7 @@ impl Placement {
         let status = self.peers.get(holder)?.report.holding(address)?.status;
         let is_ours = status.state == State::Offered && status.detail.as_ref() == Some(&self.config.node);
         // After a reboot, the holder may still go by what we reported before it.
-        let can_wait = own.hindrance.is_some() && matches!(status.cause, Some(Cause::Preferred | Cause::Rebalanced));
+        let can_wait = own.restriction.is_some() && matches!(status.cause, Some(Cause::Preferred | Cause::Rebalanced));
         (is_ours && !can_wait).then(|| status.cause.unwrap_or(Cause::Drained))
     }
 

@@ -138,18 +138,18 @@ fn where_every_node_holds_a_drained_one_withdraws_only_once_another_has_the_addr
 #[test]
 fn answers_to_peers_do_not_use_up_a_low_announce_rate() {
     let mut rig = Rig::wanting(Config { announce_rate: 10, ..Config::for_tests(Mode::OneNode) }, &[ADDRESS]);
-    let question = Body::Question { source: None, target: [198, 51, 100, 3].into() };
+    let question = Body::Request { source: None, target: [198, 51, 100, 3].into() };
     for _ in 0..50 {
         rig.tell(Event::Heard(LINK, Frame { from: PEER_MAC, to: OWN_MAC, body: question, tag: Some(Tag::Agent) }));
         rig.run_for(MOMENT);
     }
 
-    assert_eq!(rig.sent.iter().filter(|frame| matches!(frame.body, Body::Answer { .. })).count(), 50);
+    assert_eq!(rig.sent.iter().filter(|frame| matches!(frame.body, Body::Reply { .. })).count(), 50);
     assert!(rig.sent.iter().any(|frame| frame.body == Body::Announcement { address: ADDRESS }));
 }
 
-fn hinder(rig: &mut Rig, hindrance: State) {
-    let node = Node { name: "n1".into(), hindrance: Some(hindrance), ..Node::default() };
+fn hinder(rig: &mut Rig, restriction: State) {
+    let node = Node { name: "n1".into(), restriction: Some(restriction), ..Node::default() };
     rig.tell(Event::Node(node.name.clone(), Some(Arc::new(node))));
     rig.run_for(Duration::ZERO);
 }

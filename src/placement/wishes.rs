@@ -37,7 +37,7 @@ impl Placement {
             self.pool_links.extend(new_links);
             self.publish_links();
         }
-        let wish = rules.map_or_else(Wish::Refused, |rules| Wish::Claimed(self.rules.share(rules)));
+        let wish = rules.map_or_else(Wish::Refused, |rules| Wish::Claimed(self.rules.intern(rules)));
         if self.slots.get(&address).is_some_and(|slot| slot.wish == wish) {
             return;
         }

@@ -10,7 +10,7 @@ use std::{
 
 use ipnetwork::IpNetwork;
 
-use crate::model::backoff::Backoff;
+use crate::support::backoff::Backoff;
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(30) };
 

@@ -10,10 +10,11 @@ use tracing::warn;
 use super::surroundings::Fact;
 use crate::{
     claims::{self, Claims, Screen},
-    cluster::{Change, Cluster, Kind},
-    model::{Name, network::Network, state::State, text::printable},
+    kernel::worker::Notice,
+    kubernetes::store::{Change, Cluster, Kind},
+    model::{Name, network::Network, state::State},
     placement::{Event, Moment, Placement},
-    worker::Notice,
+    support::text::printable,
 };
 
 pub struct Pipeline {
@@ -92,7 +93,7 @@ impl Pipeline {
             }
             Change::Heartbeat(node) => {
                 if let Some(heartbeat) = self.cluster.heartbeats.get(node) {
-                    self.tell(Event::Heartbeat(node.clone(), heartbeat.patience));
+                    self.tell(Event::Heartbeat(node.clone(), heartbeat.timeout));
                 }
             }
             Change::ReportError(node) => self.tell_staleness(node),
@@ -105,7 +106,7 @@ impl Pipeline {
             Change::Settled(kind) => {
                 // A new list may follow a restore of etcd from a backup.
                 if *kind == Kind::Leases {
-                    self.tell(Event::ReportInDoubt);
+                    self.tell(Event::RewriteReport);
                 }
                 if *kind == Kind::Nodes {
                     self.want_all();

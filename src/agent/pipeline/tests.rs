@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::{
-    cluster::{Object, Update},
+    kubernetes::store::{Object, Update},
     model::{
         network::Link,
         service::{Service, ServiceKey},

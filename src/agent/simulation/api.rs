@@ -4,17 +4,17 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use super::plan::LOOPBACK;
 use crate::{
-    cluster::{Kind, Object, Published, Update},
+    kubernetes::store::{Kind, Object, Published, Update},
     model::{
         Name,
         balancer::{Balancer, Grant, Record},
         endpoints::{Endpoint, Endpoints, Health, Slice},
-        hash::hash_text,
         network::LinkIndex,
         node::{Heartbeat, Node},
         report::Report,
         service::{Options, Service, ServiceKey, ServiceKind},
     },
+    support::hash::hash_text,
 };
 
 pub const HEARTBEAT: Duration = Duration::from_secs(3);
@@ -94,7 +94,7 @@ fn objects(write: &Write) -> impl Iterator<Item = Update> + use<> {
         Write::Node(node) => vec![Object::Node(node.name.clone(), Some(node))],
         Write::Report(name, report) => vec![Object::Report(name, Some(Published { report, moves: Vec::new() }))],
         Write::Heartbeat(name, at) => {
-            let heartbeat = Heartbeat { renewed: at.as_micros() as i64, patience: HEARTBEAT * 3, report_error: None };
+            let heartbeat = Heartbeat { renewed: at.as_micros() as i64, timeout: HEARTBEAT * 3, report_error: None };
             vec![Object::Heartbeat(name, Some(heartbeat))]
         }
     };

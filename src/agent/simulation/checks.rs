@@ -67,7 +67,7 @@ impl Checks {
             }
             if spec.link == LOOPBACK {
                 // A cordoned node keeps the address, and need not take it.
-                let must_hold = |node: &usize| is_best(*node) && world.machines[*node].hindrance.is_none();
+                let must_hold = |node: &usize| is_best(*node) && world.machines[*node].restriction.is_none();
                 let has_holder = best.is_none() || !holders.is_empty();
                 if !has_holder
                     || running().filter(must_hold).any(|node| !holders.contains(&node))
@@ -113,5 +113,5 @@ fn fitness(world: &World, spec: &Spec, node: usize) -> Option<(bool, bool)> {
         Some(endpoints) => endpoints.iter().find(|(name, _)| *name == machine.name)?.1,
         None => Health::Ready,
     };
-    Some((health != Health::Ready, machine.hindrance == Some(State::Drained)))
+    Some((health != Health::Ready, machine.restriction == Some(State::Drained)))
 }

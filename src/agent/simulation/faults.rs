@@ -8,6 +8,7 @@ use super::{
     world::{USUAL_DELAY, World},
 };
 use crate::{
+    kernel::worker::{Notice, Order},
     model::{
         endpoints::Health,
         frame::{Body, Frame},
@@ -16,7 +17,6 @@ use crate::{
         node::Node,
         state::State,
     },
-    worker::{Notice, Order},
 };
 
 #[derive(Clone, Debug)]
@@ -153,8 +153,8 @@ impl Fault {
                 }
             }
             _ if world.api.is_down => {}
-            Fault::Cordon(node) => set_hindrance(world, node, Some(State::Cordoned)),
-            Fault::Drain(node) => set_hindrance(world, node, Some(State::Drained)),
+            Fault::Cordon(node) => set_restriction(world, node, Some(State::Cordoned)),
+            Fault::Drain(node) => set_restriction(world, node, Some(State::Drained)),
             Fault::NewService => add_services(world, 3, &[LAN, LAN, VLAN, LOOPBACK]),
             Fault::ForeignOwner => {
                 let link = if world.random.bool() { LAN } else { VLAN };
@@ -200,9 +200,13 @@ pub fn add_services(world: &mut World, count: u32, links: &[LinkIndex]) {
     }
 }
 
-pub fn set_hindrance(world: &mut World, node: usize, hindrance: Option<State>) {
-    world.machines[node].hindrance = hindrance;
-    world.write(Write::Node(Arc::new(Node { name: world.machines[node].name.clone(), hindrance, ..Node::default() })));
+pub fn set_restriction(world: &mut World, node: usize, restriction: Option<State>) {
+    world.machines[node].restriction = restriction;
+    world.write(Write::Node(Arc::new(Node {
+        name: world.machines[node].name.clone(),
+        restriction,
+        ..Node::default()
+    })));
 }
 
 fn add_service(world: &mut World, link: LinkIndex) -> IpAddr {

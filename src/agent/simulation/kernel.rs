@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use crate::{
+    kernel::worker::{Binding, Notice, Order},
     model::network::{LinkIndex, Network},
-    worker::{Binding, Notice, Order},
 };
 
 pub const LIFETIME: Duration = Duration::from_secs(30);

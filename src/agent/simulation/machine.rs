@@ -14,10 +14,10 @@ use crate::{
         turn::{Output, Turns},
     },
     claims::Screen,
-    cluster::Update,
+    kernel::worker::Notice,
+    kubernetes::store::Update,
     model::{Name, frame::Frame, network::LinkIndex, report::Report, state::State},
     placement::{Config, Event, Mode, Moment, Placement},
-    worker::Notice,
 };
 
 /// Frames that a stalled agent's sockets hold.
@@ -29,7 +29,7 @@ pub struct Machine {
     pub powered: bool,
     pub reaches_api: bool,
     /// What its Node object says.
-    pub hindrance: Option<State>,
+    pub restriction: Option<State>,
     pub kernel: Kernel,
     pub agent: Option<Agent>,
     pub echoes_sent: u64,
@@ -58,7 +58,7 @@ impl Machine {
             clock_rate,
             powered: true,
             reaches_api: true,
-            hindrance: None,
+            restriction: None,
             kernel: Kernel::new(plan::network(index)),
             agent: None,
             echoes_sent: 0,

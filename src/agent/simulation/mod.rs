@@ -18,7 +18,7 @@ mod world;
 
 use std::{env, time::Duration};
 
-use crate::seeds;
+use crate::support::seeds;
 use checks::{Checks, LOOK_EVERY};
 use faults::{Fault, Sabotage};
 use kernel::LIFETIME;
@@ -144,8 +144,8 @@ fn episode(world: &mut World, checks: &mut Checks) -> Result<(), String> {
         watch(world, checks, CALM_BOUND)?;
     }
     for node in 0..world.machines.len() {
-        if world.machines[node].hindrance.is_some() {
-            faults::set_hindrance(world, node, None);
+        if world.machines[node].restriction.is_some() {
+            faults::set_restriction(world, node, None);
         }
     }
     watch(world, checks, Duration::from_secs(3))?;

@@ -7,11 +7,13 @@ use std::{
 
 use crate::{
     agent::turn::Output,
-    leases::format,
+    kernel::{
+        packet::codec,
+        worker::{Binding, Order},
+    },
+    kubernetes::leases::format,
     model::frame::Frame,
     placement::Action,
-    wire::codec,
-    worker::{Binding, Order},
 };
 
 pub struct Trace {

@@ -18,12 +18,12 @@ use super::{
 };
 use crate::{
     agent::turn::Output,
+    kernel::worker::{Notice, Order},
     model::{
         frame::{Body, Frame},
         mac::Mac,
         network::LinkIndex,
     },
-    worker::{Notice, Order},
 };
 
 pub const USUAL_DELAY: Duration = Duration::from_micros(300);
@@ -90,7 +90,7 @@ impl World {
             router_cache: BTreeMap::new(),
             binds: Vec::new(),
         };
-        (0..nodes).for_each(|node| super::faults::set_hindrance(&mut world, node, None));
+        (0..nodes).for_each(|node| super::faults::set_restriction(&mut world, node, None));
         (0..nodes).for_each(|node| world.start_agent(node));
         world.schedule(Duration::ZERO, WorldEvent::Tick);
         world
@@ -249,7 +249,9 @@ impl World {
         };
         let reply = match frame.body {
             Body::Echo { target, .. } if owns(target) => Some(Body::EchoReply),
-            Body::Question { source, target } if owns(target) => Some(Body::Answer { address: target, asker: source }),
+            Body::Request { source, target } if owns(target) => {
+                Some(Body::Reply { address: target, requester: source })
+            }
             _ => None,
         };
         if let Some(body) = reply {

@@ -14,14 +14,13 @@ use std::{
 use tokio::sync::mpsc;
 
 use crate::{
-    api::Api,
+    kubernetes::client::Api,
     model::{
         Name,
-        hash::hash_text,
         service::{Service, ServiceKey},
-        text::printable,
         uid::Uid,
     },
+    support::{hash::hash_text, text::printable},
 };
 pub use sender::PER_SECOND;
 

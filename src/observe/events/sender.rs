@@ -19,8 +19,9 @@ use tracing::{debug, warn};
 
 use super::{Event, outbox::Outbox};
 use crate::{
-    api::{Api, ApiError, escape},
-    model::{Name, backoff::Attempts},
+    kubernetes::client::{Api, ApiError, escape},
+    model::Name,
+    support::backoff::Attempts,
 };
 
 pub const PER_SECOND: usize = 25;

@@ -20,10 +20,8 @@ use super::{
 };
 use crate::{
     claims::claimed_by,
-    model::{
-        dense::DenseMap,
-        service::{Service, ServiceKey},
-    },
+    model::service::{Service, ServiceKey},
+    support::dense::DenseMap,
 };
 pub use body::Draft;
 pub use post::{Outcome, Poster};

@@ -22,8 +22,9 @@ use tokio::time::timeout;
 
 use super::{body::Draft, subject::Subject};
 use crate::{
-    api::{Api, ApiError, escape},
-    model::{manifest::portable, service::ServiceKey, text, text::printable},
+    kubernetes::client::{Api, ApiError, escape},
+    model::{manifest::portable, service::ServiceKey},
+    support::text::{self, printable},
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);

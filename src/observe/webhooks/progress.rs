@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::json;
 
 use super::subject::Subject;
-use crate::{
-    api::{Api, ApiError},
-    cluster::Cluster,
+use crate::kubernetes::{
+    client::{Api, ApiError},
     leases::{PROGRESS_ANNOTATION, PROGRESS_LEASE, ROLE_LABEL, collection_path},
+    store::Cluster,
 };
 
 const MOST_RECENT: usize = 64;

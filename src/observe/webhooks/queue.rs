@@ -4,11 +4,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::subject::Subject;
 use crate::{
-    model::{backoff::Backoff, dense::DenseSet, service::Service},
+    model::service::Service,
     observe::{
         agenda::{Agenda, Tick, earliest},
         holdings::Holders,
     },
+    support::{backoff::Backoff, dense::DenseSet},
 };
 
 const MOST_WAITING: usize = 16_384;

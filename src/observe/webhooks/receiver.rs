@@ -12,12 +12,12 @@ use super::{
     subject::Subject,
 };
 use crate::{
-    model::hash::hash_text,
     observe::{
         View,
         agenda::Tick,
         holdings::{Holdings, SETTLE},
     },
+    support::hash::hash_text,
 };
 
 const LOOKS_PER_TURN: usize = 32;

@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     claims::claimed_by,
-    cluster::Cluster,
+    kubernetes::store::Cluster,
     model::service::{Service, ServiceKey},
     observe::{View, holdings::Holdings},
 };

@@ -101,7 +101,7 @@ impl Reach {
         gateways.chain(self.neighbours.iter().copied()).map(|(to, target)| Frame {
             from: link.mac.unwrap_or_default(),
             to,
-            body: Body::Question { source: link.source_for(target), target },
+            body: Body::Request { source: link.source_for(target), target },
             tag: None,
         })
     }

@@ -129,7 +129,7 @@ impl Watch {
         let (source, target) = route.paths[self.path];
         let frame = |body, tag| Frame { from: route.from, to: route.to, body, tag };
         if with_question {
-            send(frame(Body::Question { source: Some(source), target }, Some(Tag::Agent)));
+            send(frame(Body::Request { source: Some(source), target }, Some(Tag::Agent)));
         }
         send(frame(Body::Echo { source, target }, None));
     }

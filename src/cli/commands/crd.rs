@@ -1,0 +1,37 @@
+//! `extip crd`: prints the definition of AddressPool.
+
+use std::process::ExitCode;
+
+use super::output::print;
+
+const DEFINITION: &str = include_str!("../../../daemonset/crd.yaml");
+
+pub fn run() -> anyhow::Result<ExitCode> {
+    print(DEFINITION).map(|_| ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{kubernetes::watch::PoolSpec, model::limits::RANGES_PER_POOL};
+
+    #[test]
+    fn the_agent_reads_every_field_of_the_schema() {
+        let definition: Value = serde_saphyr::from_str(DEFINITION).unwrap();
+        let fields =
+            &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
+        for (name, schema) in fields.as_object().unwrap() {
+            let sample = match schema["type"].as_str().unwrap() {
+                "array" => json!(["a"]),
+                "boolean" => json!(true),
+                "integer" => json!(1),
+                _ => json!({}),
+            };
+            let spec: PoolSpec = serde_json::from_value(json!({name: sample})).unwrap();
+            assert_ne!(spec, PoolSpec::default(), "{name}");
+        }
+        assert_eq!(fields["addresses"]["maxItems"], RANGES_PER_POOL);
+    }
+}

@@ -1,0 +1,138 @@
+//! Who holds an address, and why each other node does not.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use serde::Serialize;
+
+use crate::{
+    claims::diagnosis::{NO_SUBNET, conflict_fix, has_no_subnet, no_subnet_fix},
+    cli::commands::{
+        output::age,
+        status::rows::{AddressRow, describe},
+        view::{Contender, View, silence},
+    },
+    model::{
+        Name,
+        state::{Cause, State},
+    },
+};
+
+#[derive(Serialize)]
+pub struct AddressStory {
+    #[serde(flatten)]
+    pub row: AddressRow,
+    /// Why its holder took it.
+    pub cause: Option<Cause>,
+    /// Why clients may not reach it, although it is held.
+    pub warning: Option<String>,
+    pub fix: Option<String>,
+    pub nodes: Vec<NodeStory>,
+}
+
+#[derive(Serialize)]
+pub struct NodeStory {
+    pub node: Name,
+    pub state: State,
+    pub reason: String,
+}
+
+impl AddressStory {
+    pub fn of(view: &View, address: IpAddr) -> Self {
+        let row = AddressRow::of(view, address);
+        let summary = view.summary(address);
+        let status = summary.source.map(|(_, entry)| entry.status);
+        let no_subnet = has_no_subnet(&view.cluster, &view.claims, &summary, |node| view.running.contains(node));
+        let contenders = view.contenders(address);
+        let (nodes, reports) = (view.cluster.nodes.iter(), view.cluster.reports.iter());
+        let names: BTreeSet<&Name> = nodes.map(|(name, _)| name).chain(reports.map(|(name, _)| name)).collect();
+        let story = |node: &Name| {
+            let (state, reason) = match contenders.iter().find(|contender| contender.node == node) {
+                Some(contender) => with_agent(view, &row, contender),
+                None => match view.stale_report(node).filter(|_| view.running.contains(node)) {
+                    Some(stale) => (State::StaleReport, stale),
+                    None => (State::AgentDown, without_agent(view, node)),
+                },
+            };
+            NodeStory { node: node.clone(), state, reason }
+        };
+        let nodes: Vec<NodeStory> = names.into_iter().map(story).collect();
+        let fix = match row.state {
+            State::Held | State::InUse if row.reason.is_some() => {
+                status.map(|status| conflict_fix(&view.cluster, address, status))
+            }
+            _ if no_subnet => Some(no_subnet_fix(address).to_owned()),
+            State::Pending | State::NoEligibleNode
+                if !contenders.is_empty() && contenders.iter().all(|of| of.merit.is_none()) =>
+            {
+                fix_for_any_node(&nodes)
+            }
+            State::Pending => Some(view.why_unreported()),
+            state => state.fix().map(str::to_owned),
+        };
+        let cause = status.filter(|status| status.state == State::Held).and_then(|status| status.cause);
+        AddressStory { row, cause, warning: no_subnet.then(|| format!("it {NO_SUBNET}")), fix, nodes }
+    }
+}
+
+fn with_agent(view: &View, row: &AddressRow, contender: &Contender) -> (State, String) {
+    let status = view.report(contender.node).and_then(|report| report.get(row.address)).map(|entry| entry.status);
+    let is_holder = row.holders.contains(contender.node);
+    match (status, contender.obstacle) {
+        (Some(status), Some(obstacle)) if is_holder => {
+            (status.state, format!("{}, although {}", describe(status), obstacle.meaning()))
+        }
+        // Another node has taken the address since, and this one has not yet said that it knows.
+        (Some(status), None) if status.state == State::Held && !is_holder => {
+            (State::Unreachable, "the node was found dead, and has not reported since".to_owned())
+        }
+        (Some(status), obstacle) if obstacle.is_none_or(|obstacle| obstacle == status.state) => {
+            (status.state, describe(status))
+        }
+        (_, Some(obstacle)) => (obstacle, obstacle.meaning().to_owned()),
+        (_, None) if row.holders.is_empty() => (State::Standby, "the node could hold it".to_owned()),
+        (_, None) => (State::Standby, State::Standby.meaning().to_owned()),
+    }
+}
+
+fn without_agent(view: &View, node: &Name) -> String {
+    match view.cluster.heartbeats.get(node).filter(|_| !view.running.contains(node)) {
+        Some(heartbeat) => {
+            let seconds = silence(heartbeat).as_secs().try_into().unwrap_or(u32::MAX);
+            format!("{}: its last heartbeat was {} ago", State::AgentDown.meaning(), age(seconds))
+        }
+        None => "no agent has reported from the node".to_owned(),
+    }
+}
+
+/// One node is enough, so any of the nodes' fixes will do.
+fn fix_for_any_node(nodes: &[NodeStory]) -> Option<String> {
+    let states: BTreeSet<State> = nodes.iter().map(|node| node.state).collect();
+    let fixes: Vec<_> = states.into_iter().filter_map(|state| Some(format!("{} ({state})", state.fix()?))).collect();
+    (!fixes.is_empty()).then(|| fixes.join("; or "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::commands::view::fixture::{Fixture, ip};
+
+    #[test]
+    fn each_node_has_its_reason() {
+        let cluster = Fixture::default().service("web", &[1]).agent("n1", &[(1, State::Held)]).agent("n2", &[]);
+        let cluster = cluster.agent("n3", &[]).restricted("n3", State::Drained).agent("n4", &[(1, State::NotAllowed)]);
+        let cluster = cluster.agent("n5", &[]).silent_for("n5", 600).restricted("n6", State::Cordoned);
+        let story = AddressStory::of(&cluster.view(), ip(1));
+        let states = Vec::from_iter(story.nodes.iter().map(|node| node.state.name()));
+        assert_eq!(states, ["Held", "Standby", "Drained", "NotAllowed", "AgentDown", "AgentDown"]);
+        assert!(story.nodes[4].reason.ends_with("10m ago") && story.nodes[5].reason.starts_with("no agent"));
+        assert_eq!(story.fix, None);
+    }
+
+    #[test]
+    fn an_address_that_no_one_mentions_gets_the_likely_cause() {
+        let fix = |cluster: Fixture| AddressStory::of(&cluster.service("web", &[1]).view(), ip(1)).fix.unwrap();
+        assert!(fix(Fixture::default()).contains("--namespace "));
+        assert!(fix(Fixture::default().agent("n1", &[]).silent_for("n1", 600)).contains("no agent is running"));
+        assert!(fix(Fixture::default().agent("n1", &[])).contains("--selector"));
+    }
+}

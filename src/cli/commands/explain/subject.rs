@@ -1,0 +1,120 @@
+//! From what the user typed to the addresses and Services that it concerns.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use anyhow::{Context, bail};
+use serde::Deserialize;
+
+use crate::{
+    claims::claimed_by,
+    cli::{
+        Subject,
+        commands::{
+            output::some_of,
+            view::{Session, View},
+        },
+    },
+    model::{
+        address::parse_address,
+        service::{Service, ServiceKey},
+    },
+};
+
+pub struct Scope<'a> {
+    pub preface: Option<String>,
+    pub addresses: BTreeSet<IpAddr>,
+    pub services: Vec<&'a Service>,
+}
+
+pub async fn resolve<'a>(session: &Session, view: &'a View, subject: &Subject) -> anyhow::Result<Scope<'a>> {
+    match subject {
+        Subject::Address(address) => by_address(session, view, *address).await,
+        Subject::Service { namespace, name } => {
+            let named = services(view, |service| service.key.name() == name);
+            let in_namespace = |service: &&Service| namespace.as_ref().is_none_or(|of| service.key.namespace() == of);
+            let found: Vec<_> = named.iter().copied().filter(in_namespace).collect();
+            match (found.len(), named.is_empty()) {
+                (1, _) => Ok(Scope::of(view, None, found)),
+                (0, true) => bail!("no Service {subject}; kubectl get services -A lists them"),
+                (0, false) => bail!("no Service {subject} (found: {})", names(&named)),
+                _ => bail!("several Services are called {name} ({}); give the namespace too", names(&found)),
+            }
+        }
+    }
+}
+
+async fn by_address<'a>(session: &Session, view: &'a View, address: IpAddr) -> anyhow::Result<Scope<'a>> {
+    let asking = services(view, |service| {
+        let in_status_or_request = service.balancer.as_deref().is_some_and(|balancer| {
+            balancer.addresses().any(|given| given == address) || balancer.requested().contains(&address)
+        });
+        in_status_or_request || service.external_ips.contains(&address)
+    });
+    if view.claims.is_claimed(address) {
+        return Ok(Scope { preface: None, addresses: [address].into(), services: asking });
+    }
+    let led_to = |role: &str, found: Vec<&'a Service>| {
+        (!found.is_empty()).then(|| Scope::of(view, Some(format!("{address} is {role} {}.", names(&found))), found))
+    };
+    let backed = || {
+        services(view, |service| {
+            let mut endpoints = view.cluster.slices_of(&service.key).flat_map(|slice| slice.endpoints.iter());
+            endpoints.any(|endpoint| endpoint.address == address)
+        })
+    };
+    if let Some(scope) =
+        led_to("not served by extip, though it is named by", asking).or_else(|| led_to("an endpoint of", backed()))
+    {
+        return Ok(scope);
+    }
+    let owner = owner_of_cluster_ip(session, address).await?;
+    led_to("a cluster IP of", services(view, |service| Some(&service.key) == owner.as_ref()))
+        .with_context(|| format!("no Service has {address} as an address or an endpoint{}", what_else(view, address)))
+}
+
+impl<'a> Scope<'a> {
+    fn of(view: &View, preface: Option<String>, services: Vec<&'a Service>) -> Self {
+        let addresses = services.iter().flat_map(|service| claimed_by(service, &view.cluster)).collect();
+        Scope { preface, addresses, services }
+    }
+}
+
+fn services(view: &View, matches: impl Fn(&Service) -> bool) -> Vec<&Service> {
+    view.cluster.services.values().map(|service| &**service).filter(|service| matches(service)).collect()
+}
+
+fn names(services: &[&Service]) -> String {
+    some_of(services.iter().map(|service| &service.key))
+}
+
+/// The store has no cluster IPs, and only recent servers can select by them.
+async fn owner_of_cluster_ip(session: &Session, address: IpAddr) -> anyhow::Result<Option<ServiceKey>> {
+    #[derive(Deserialize)]
+    struct Listed {
+        metadata: Metadata,
+        spec: Spec,
+    }
+    #[derive(Deserialize)]
+    struct Metadata {
+        namespace: String,
+        name: String,
+    }
+    #[derive(Deserialize)]
+    struct Spec {
+        #[serde(rename = "clusterIPs")]
+        cluster_ips: Vec<String>,
+    }
+    let all: Vec<Listed> = session.list("/api/v1/services").await.context("cannot list Services")?;
+    let owner = all.iter().find(|service| service.spec.cluster_ips.iter().any(|ip| parse_address(ip) == Ok(address)));
+    Ok(owner.map(|Listed { metadata, .. }| ServiceKey::new(&metadata.namespace, &metadata.name)))
+}
+
+fn what_else(view: &View, address: IpAddr) -> String {
+    let node = view.cluster.nodes.values().find(|node| node.addresses.iter().any(|(own, _)| *own == address));
+    let pool = view.cluster.pool_containing(address);
+    match (node, pool) {
+        (Some(node), _) => format!("; it is the node {}'s own", node.name),
+        (None, Some(pool)) => format!("; it is an unassigned address of the pool {}", pool.name),
+        (None, None) => "; extip status lists the addresses".to_owned(),
+    }
+}

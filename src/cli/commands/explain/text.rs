@@ -1,0 +1,128 @@
+//! An explanation, laid out for people.
+
+use super::{
+    Explanation,
+    address::AddressStory,
+    service::{PortStory, ServiceStory},
+};
+use crate::{
+    cli::commands::{
+        output::{Cell, Table, Tone, age},
+        view::now,
+    },
+    model::{endpoints::Health, state::Cause},
+    support::text::printable,
+};
+
+const INDENT: usize = 2;
+
+pub fn render(explanation: &Explanation, colour: bool) -> String {
+    let preface = explanation.preface.iter().map(|preface| printable(preface) + "\n");
+    let addresses = explanation.addresses.iter().map(|story| address(story, colour));
+    let assumed = explanation.cluster_domain.is_none();
+    let services = explanation.services.iter().map(|story| service(story, assumed, colour));
+    preface.chain(addresses).chain(services).collect::<Vec<_>>().join("\n")
+}
+
+fn address(AddressStory { row, cause, warning, fix, nodes }: &AddressStory, colour: bool) -> String {
+    let mut facts = Facts::default();
+    let lasted = row.since.map(|since| format!(" for {}", age(now().saturating_sub(since)))).unwrap_or_default();
+    facts.toned("State", [format!("{}{lasted}", row.state)], Tone::of(row.state));
+    facts.add("Cause", &row.reason);
+    facts.toned("Warning", warning, Tone::Doubtful);
+    facts.add("Fix", fix);
+    let link = row.interface.as_ref().map(|link| format!(" on {link}")).unwrap_or_default();
+    match &row.holders[..] {
+        [] => facts.add("Holder", ["none"]),
+        [holder] => facts.add("Holder", [format!("{holder}{link}{}", cause.map_or("", how_it_came))]),
+        several => facts.add("Holders", [format!("{} nodes{link}", several.len())]),
+    }
+    facts.add("Claimed by", &row.services);
+    facts.add("Pool", &row.pool);
+
+    let mut table = Table::with_headings(&["NODE", "STATE", "REASON"]);
+    for node in nodes {
+        table.add([Cell::plain(&node.node), Cell::toned(node.state, Tone::of(node.state)), Cell::plain(&node.reason)]);
+    }
+    section(&format!("Address {}", row.address), facts, [table], colour)
+}
+
+fn how_it_came(cause: Cause) -> &'static str {
+    match cause {
+        Cause::New | Cause::Unknown => "",
+        Cause::Adopted => ", where its agent found it at start",
+        Cause::Restored => ", put back after something removed it",
+        Cause::NodeLost => ", taken over from a node that was lost",
+        Cause::AgentLost => ", taken over from a node whose agent was gone",
+        Cause::Drained => ", handed over by a node that had to give it up",
+        Cause::Endpoints => ", following its endpoints",
+        Cause::Preferred => ", a preferred node",
+        Cause::Rebalanced => ", moved there by extip rebalance",
+    }
+}
+
+fn service(story: &ServiceStory, domain_is_assumed: bool, colour: bool) -> String {
+    let mut facts = Facts::default();
+    facts.toned("Problem", &story.problems, Tone::Doubtful);
+    facts.add("Type", [format!("{}, external traffic policy {}", story.r#type, story.traffic_policy)]);
+    let doubt = if domain_is_assumed { " (the domain is assumed: the cluster's setting cannot be read)" } else { "" };
+    facts.add("DNS name", [format!("{}{doubt}", story.dns_name)]);
+    facts.add("Cluster IP", &story.cluster_ips);
+
+    let mut ports = Table::with_headings(&["PORT", "NAME", "TARGET", "NODE PORT"]);
+    for port in &story.ports {
+        let number = Cell::plain(format!("{}/{}", port.port, port.protocol));
+        ports.add([
+            number,
+            Cell::optional(port.name.as_ref()),
+            Cell::plain(target(port)),
+            Cell::optional(port.node_port),
+        ]);
+    }
+    let mut endpoints = Table::with_headings(&["ENDPOINT", "POD", "NODE", "HEALTH"]);
+    for endpoint in &story.endpoints {
+        let tone = if endpoint.health == Health::Ready { Tone::Good } else { Tone::Doubtful };
+        endpoints.add([
+            Cell::plain(endpoint.address),
+            Cell::optional(endpoint.pod.as_ref()),
+            Cell::optional(endpoint.node.as_ref()),
+            Cell::toned(format!("{:?}", endpoint.health), tone),
+        ]);
+    }
+    section(&format!("Service {}", story.service), facts, [ports, endpoints], colour)
+}
+
+fn target(port: &PortStory) -> String {
+    let numbers = port.target_ports.iter().map(i32::to_string).collect::<Vec<_>>().join(",");
+    match &port.target_name {
+        Some(name) if numbers.is_empty() => format!("unresolved ({name})"),
+        Some(name) => format!("{numbers} ({name})"),
+        None => numbers,
+    }
+}
+
+/// A table that has only its headings is left out.
+fn section(title: &str, mut facts: Facts, tables: impl IntoIterator<Item = Table>, colour: bool) -> String {
+    let mut text = Table::with_headings(&[title]).render(0, colour) + &facts.0.render(INDENT, colour);
+    for mut table in tables.into_iter().filter(|table| table.rows() > 1) {
+        text.push('\n');
+        text += &table.render(INDENT, colour);
+    }
+    text
+}
+
+/// Labelled lines. A label with several values stands once, and one with none is left out.
+#[derive(Default)]
+struct Facts(Table);
+
+impl Facts {
+    fn add(&mut self, label: &str, values: impl IntoIterator<Item = impl ToString>) {
+        self.toned(label, values, Tone::Plain);
+    }
+
+    fn toned(&mut self, mut label: &str, values: impl IntoIterator<Item = impl ToString>, tone: Tone) {
+        for value in values {
+            self.0.add([Cell::plain(std::mem::take(&mut label)), Cell::toned(value, tone)]);
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! `extip status`: every address, who holds it, and in what state.
+
+pub mod rows;
+
+use std::{collections::BTreeSet, process::ExitCode};
+
+use serde::Serialize;
+
+use super::{
+    output::{self, Cell, Reader, Table, Tone, tell},
+    view::{Live, Session, View, now},
+};
+use crate::{
+    cli::{Cli, StatusFlags},
+    kubernetes::store::Kind,
+    model::state::State,
+};
+use rows::{AddressRow, WaitingRow};
+
+const KINDS: [Kind; 3] = [Kind::Services, Kind::Leases, Kind::AddressPools];
+const HEADINGS: [&str; 8] = ["ADDRESS", "SERVICES", "POOL", "HOLDER", "INTERFACE", "STATE", "AGE", "REASON"];
+const USUAL_WIDTHS: [usize; 7] = [15, 24, 8, 12, 9, 9, 4];
+
+/// Both lists are sorted.
+#[derive(Default, Serialize)]
+struct Status {
+    addresses: Vec<AddressRow>,
+    waiting: Vec<WaitingRow>,
+}
+
+/// The rows that are new or differ, and the addresses and Services whose rows are gone.
+#[derive(Serialize)]
+struct Changes {
+    #[serde(flatten)]
+    changed: Status,
+    removed: Vec<String>,
+}
+
+pub async fn run(cli: &Cli, flags: &StatusFlags) -> anyhow::Result<ExitCode> {
+    let session = Session::open(cli).await?;
+    if flags.watch {
+        return follow(&session, flags.output.is_json()).await;
+    }
+    let view = session.view(&KINDS).await?;
+    let status = Status::of(&view);
+    if flags.output.is_json() {
+        output::print_json(&status)?;
+    } else if status.is_empty() {
+        tell("No Service has an external IP or waits for an address.");
+    } else {
+        let any_reason = !status.waiting.is_empty() || status.addresses.iter().any(|row| row.reason.is_some());
+        let mut table = Table::with_headings(&HEADINGS[..HEADINGS.len() - usize::from(!any_reason)]);
+        status.add_to(&mut table);
+        output::print(&table.render(0, output::wants_colour()))?;
+    }
+    status.hint(&view);
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn follow(session: &Session, json: bool) -> anyhow::Result<ExitCode> {
+    let mut live = Live::start(session, &KINDS).await?;
+    let mut table = Table::with_headings(&HEADINGS);
+    table.widen(&USUAL_WIDTHS);
+    let mut shown: Option<Status> = None;
+    loop {
+        let status = Status::of(&live.view);
+        let changes = status.since(shown.as_ref().unwrap_or(&Status::default()));
+        let reader = if shown.is_some() && changes.changed.is_empty() && changes.removed.is_empty() {
+            Reader::Present
+        } else if json {
+            output::print_json_line(&changes)?
+        } else {
+            changes.add_to(&mut table);
+            output::print(&table.render(0, output::wants_colour()))?
+        };
+        if reader == Reader::Gone {
+            return Ok(ExitCode::SUCCESS);
+        }
+        if shown.is_none() {
+            status.hint(&live.view);
+        }
+        shown = Some(status);
+        live.changed().await;
+    }
+}
+
+impl Status {
+    fn of(view: &View) -> Status {
+        Status {
+            addresses: view.claims.addresses().map(|address| AddressRow::of(view, address)).collect(),
+            waiting: view.cluster.services.values().filter_map(|service| WaitingRow::of(view, service)).collect(),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.addresses.is_empty() && self.waiting.is_empty()
+    }
+
+    fn since(&self, before: &Status) -> Changes {
+        let (addresses, mut removed) = compare(&before.addresses, &self.addresses, |row| &row.address);
+        let (waiting, served) = compare(&before.waiting, &self.waiting, |row| &row.service);
+        removed.extend(served);
+        Changes { changed: Status { addresses, waiting }, removed }
+    }
+
+    fn add_to(&self, table: &mut Table) {
+        let now = now();
+        for row in &self.addresses {
+            table.add([
+                Cell::plain(row.address),
+                list(&row.services),
+                Cell::optional(row.pool.as_ref()),
+                list(&row.holders),
+                Cell::optional(row.interface.as_ref()),
+                Cell::toned(row.state, Tone::of(row.state)),
+                Cell::optional(row.since.map(|since| output::age(now.saturating_sub(since)))),
+                Cell::plain(row.reason.as_deref().unwrap_or_default()),
+            ]);
+        }
+        for row in &self.waiting {
+            let state = Cell::toned(&row.state, Tone::Doubtful);
+            table.add([
+                dash(),
+                Cell::plain(&row.service),
+                dash(),
+                dash(),
+                dash(),
+                state,
+                dash(),
+                Cell::plain(&row.reason),
+            ]);
+        }
+    }
+
+    fn hint(&self, view: &View) {
+        view.stale_reports().for_each(|stale| tell(&format!("warning: {stale}")));
+        let pending = self.addresses.iter().any(|row| row.state == State::Pending)
+            || self.waiting.iter().any(|row| *row.state == *State::Pending.name());
+        if pending || view.running.is_empty() {
+            tell(&format!("{}: {}", if pending { "Pending" } else { "warning" }, view.why_unreported()));
+        }
+    }
+}
+
+impl Changes {
+    fn add_to(&self, table: &mut Table) {
+        self.changed.add_to(table);
+        // A Service that no longer waits has a new row for its address, or is gone.
+        for address in self.removed.iter().filter(|removed| !removed.contains('/')) {
+            table.add([Cell::plain(address), dash(), dash(), dash(), dash(), Cell::plain("Removed"), dash()]);
+        }
+    }
+}
+
+/// Takes rows sorted by `key`. Returns those that are new or differ, and the keys that are gone.
+fn compare<R: Clone + PartialEq, K: Ord + ToString>(
+    before: &[R],
+    after: &[R],
+    key: fn(&R) -> &K,
+) -> (Vec<R>, Vec<String>) {
+    let is_old = |row: &R| before.binary_search_by_key(&key(row), key).is_ok_and(|found| before[found] == *row);
+    let kept: BTreeSet<&K> = after.iter().map(key).collect();
+    let gone = before.iter().map(key).filter(|key| !kept.contains(key));
+    (after.iter().filter(|row| !is_old(row)).cloned().collect(), gone.map(K::to_string).collect())
+}
+
+/// Without spaces, so that it stays one column. `extip explain` and the JSON have all the names.
+fn list(names: &[impl ToString]) -> Cell {
+    const SHOWN: usize = 3;
+    let mut parts: Vec<String> = names.iter().take(SHOWN).map(ToString::to_string).collect();
+    parts.extend((names.len() > SHOWN).then(|| format!("+{}", names.len() - SHOWN)));
+    Cell::optional((!parts.is_empty()).then(|| parts.join(",")))
+}
+
+fn dash() -> Cell {
+    Cell::plain("-")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::commands::view::fixture::{Fixture, ip};
+
+    #[test]
+    fn a_watch_prints_only_what_differs() {
+        let before = Status::of(&Fixture::default().service("web", &[1, 2, 3]).view());
+        let after = Fixture::default().service("web", &[1, 2, 4]).agent("n1", &[(2, State::Held)]);
+        let changes = Status::of(&after.view()).since(&before);
+        let changed = Vec::from_iter(changes.changed.addresses.iter().map(|row| (row.address, row.state)));
+        assert_eq!(changed, [(ip(2), State::Held), (ip(4), State::Pending)]);
+        assert_eq!(changes.removed, [ip(3).to_string()]);
+    }
+
+    #[test]
+    fn a_stale_report_is_believed_neither_in_what_it_lists_nor_in_what_it_leaves_out() {
+        let cluster = Fixture::default().service("web", &[1, 2, 3]).agent("n1", &[(1, State::Held)]);
+        let status = Status::of(&cluster.agent("n2", &[(2, State::Held)]).report_refused("n1").view());
+        let states = Vec::from_iter(status.addresses.iter().map(|row| row.state));
+        assert_eq!(states, [State::StaleReport, State::Held, State::StaleReport]);
+    }
+
+    #[test]
+    fn a_report_that_outlives_its_agent_is_not_shown_as_healthy() {
+        let view =
+            Fixture::default().service("web", &[1]).agent("n1", &[(1, State::Held)]).silent_for("n1", 600).view();
+        let row = AddressRow::of(&view, ip(1));
+        assert_eq!((row.state, row.holders), (State::AgentDown, vec!["n1".into()]));
+        assert!(view.why_unreported().contains("no agent is running"));
+    }
+}

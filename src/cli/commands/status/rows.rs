@@ -1,0 +1,123 @@
+//! One row for each address, and for each Service that waits for one. The fields are the JSON.
+
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use crate::{
+    claims::Summary,
+    cli::commands::{output::timestamp, view::View},
+    kubernetes::store::Kind,
+    model::{
+        Name,
+        balancer::Class,
+        report::Status,
+        service::{Service, ServiceKey, ServiceKind},
+        state::State,
+    },
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct AddressRow {
+    pub address: IpAddr,
+    pub services: Vec<ServiceKey>,
+    pub pool: Option<Name>,
+    pub holders: Vec<Name>,
+    pub interface: Option<Name>,
+    pub state: State,
+    /// Unset where the state says it all.
+    pub reason: Option<String>,
+    #[serde(serialize_with = "as_timestamp")]
+    pub since: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct WaitingRow {
+    pub service: ServiceKey,
+    /// The reason in the Service's condition, or `Pending` if it has none.
+    pub state: Name,
+    pub reason: Name,
+}
+
+impl AddressRow {
+    pub fn of(view: &View, address: IpAddr) -> Self {
+        let summary = view.summary(address);
+        let entry = summary.source.map(|(_, entry)| entry);
+        AddressRow {
+            address,
+            services: view.claims.claimants(address).cloned().collect(),
+            pool: pool_of(view, address),
+            holders: summary.holders.iter().copied().cloned().collect(),
+            interface: entry.and_then(|entry| entry.status.interface.clone()),
+            state: summary.state,
+            reason: reason(view, &summary),
+            since: entry.map(|entry| entry.since),
+        }
+    }
+}
+
+impl WaitingRow {
+    pub fn of(view: &View, service: &Service) -> Option<Self> {
+        let balancer = service.balancer.as_deref().filter(|balancer| balancer.class != Class::Other)?;
+        if service.kind != ServiceKind::LoadBalancer || service.skipped.is_some() {
+            return None;
+        }
+        let (state, reason) = match balancer.waiting() {
+            Some(trouble) => (trouble.reason.clone(), trouble.message.clone()),
+            // It has an address, from us or from another controller.
+            None if balancer.proxied || balancer.addresses().next().is_some() => return None,
+            None if !view.cluster.has_listed(Kind::AddressPools) => (
+                "NoPool".into(),
+                "no AddressPool can be read; install the definition that extip crd prints, and create one".into(),
+            ),
+            None if view.cluster.all_pools().next().is_none() => {
+                ("NoPool".into(), "there is no AddressPool; create one".into())
+            }
+            None => (State::Pending.name().into(), "no agent has given it an address yet".into()),
+        };
+        Some(WaitingRow { service: service.key.clone(), state, reason })
+    }
+}
+
+/// A state's meaning, with the particulars that the node reports.
+pub fn describe(status: &Status) -> String {
+    match (status.state, &status.detail) {
+        (State::Held, Some(mac)) => format!("{mac} claims it too"),
+        (State::Offered, Some(successor)) => format!("it is being handed to {successor}"),
+        (State::InUse, Some(mac)) => format!("{mac} already answers for it"),
+        (state, Some(detail)) => format!("{}: {detail}", state.meaning()),
+        (state, None) => state.meaning().to_owned(),
+    }
+}
+
+fn reason(view: &View, summary: &Summary) -> Option<String> {
+    if summary.state == State::StaleReport {
+        return match summary.source {
+            Some((node, _)) => Some(format!("the report of {node} is stale, so this may have changed")),
+            None => view.stale_reports().next().map(|stale| format!("no report lists it, but {stale}")),
+        };
+    }
+    let Some((node, entry)) = summary.source else { return Some(summary.state.meaning().to_owned()) };
+    match summary.state {
+        State::Held if entry.status.detail.is_none() => None,
+        State::AgentDown => Some(format!("the agent on {node} is not running; its node may still be serving")),
+        // In the words of a state "the node" is the one that reports it, and this is true of them all.
+        State::NoLocalEndpoint => {
+            Some("the traffic policy is Local, and no node has a ready endpoint of each Service".to_owned())
+        }
+        State::BindFailed | State::TooMany => Some(format!("on {node}, {}", describe(entry.status))),
+        _ => Some(describe(entry.status)),
+    }
+}
+
+/// A pool that was deleted lives on in the status of the Services that it gave addresses to.
+fn pool_of(view: &View, address: IpAddr) -> Option<Name> {
+    view.claims.services(&view.cluster, address).find_map(|service| {
+        let granted = || Some(&service.balancer.as_ref()?.grants().iter().find(|grant| grant.address == address)?.pool);
+        view.cluster.pool_of(service, address).map(|pool| &pool.name).or_else(granted).cloned()
+    })
+}
+
+fn as_timestamp<S: serde::Serializer>(seconds: &Option<u32>, serializer: S) -> Result<S::Ok, S::Error> {
+    seconds.map(timestamp).serialize(serializer)
+}

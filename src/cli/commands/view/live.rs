@@ -1,0 +1,115 @@
+//! A view that follows the cluster, for the commands that wait.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context, bail};
+use serde::de::IgnoredAny;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, timeout, timeout_at},
+};
+
+use super::{Session, View, silence};
+use crate::{
+    claims::Claims,
+    kubernetes::{
+        store::{Change, Kind, Update},
+        watch,
+    },
+    model::Name,
+};
+
+/// Changes come in bursts, and each look at the view costs a pass over all addresses.
+const GATHERING: Duration = Duration::from_millis(50);
+const TICK: Duration = Duration::from_secs(1);
+const FIRST_LIST_DEADLINE: Duration = Duration::from_secs(60);
+
+pub struct Live<'a> {
+    pub view: View,
+    session: &'a Session,
+    updates: mpsc::Receiver<Update>,
+    /// When each agent counts as gone, unless it is heard from.
+    expiries: BTreeMap<Name, Instant>,
+}
+
+impl<'a> Live<'a> {
+    /// Returns once the view is whole.
+    pub async fn start(session: &'a Session, kinds: &[Kind]) -> anyhow::Result<Self> {
+        let (sender, updates) = mpsc::channel(1_024);
+        for kind in kinds {
+            tokio::spawn(watch::follow(session.api.clone(), session.source(*kind), sender.clone()));
+        }
+        let view = View { namespace: session.namespace.clone(), ..View::default() };
+        let mut live = Live { view, session, updates, expiries: BTreeMap::new() };
+        let deadline = Instant::now() + FIRST_LIST_DEADLINE;
+        while let Some(kind) = kinds.iter().find(|kind| !live.view.cluster.is_settled(**kind)) {
+            let update = timeout_at(deadline, live.updates.recv()).await.ok().flatten();
+            live.apply(update.with_context(|| format!("cannot list {kind}: the API server does not answer"))?);
+        }
+        for kind in [Kind::Services, Kind::Leases] {
+            if !live.view.cluster.has_listed(kind) {
+                bail!("cannot list {kind}; ask for the permissions to list and watch them");
+            }
+        }
+        live.refresh();
+        Ok(live)
+    }
+
+    /// Waits until the view differs by more than a heartbeat.
+    pub async fn changed(&mut self) {
+        let mut changed = false;
+        while !changed {
+            if let Ok(Some(update)) = timeout(TICK, self.updates.recv()).await {
+                sleep(GATHERING).await;
+                changed = self.apply(update);
+                while let Ok(update) = self.updates.try_recv() {
+                    changed |= self.apply(update);
+                }
+            }
+            changed = changed || self.has_lost_an_agent().await;
+        }
+        self.refresh();
+    }
+
+    fn apply(&mut self, update: Update) -> bool {
+        // A heartbeat that we see change is fresh, whatever the clocks say.
+        let seen_to_change = self.view.cluster.has_listed(Kind::Leases);
+        let mut matters = false;
+        for change in self.view.cluster.apply(update) {
+            let Change::Heartbeat(node) = change else {
+                matters = true;
+                continue;
+            };
+            let left = self.view.cluster.heartbeats.get(&node).and_then(|heartbeat| {
+                heartbeat.timeout.checked_sub(if seen_to_change { Duration::ZERO } else { silence(heartbeat) })
+            });
+            matters |= left.is_some() != self.view.running.contains(&node);
+            match left {
+                Some(left) => self.expiries.insert(node, Instant::now() + left),
+                None => self.expiries.remove(&node),
+            };
+        }
+        matters
+    }
+
+    /// While the API server is away no heartbeat arrives, and that accuses no agent.
+    async fn has_lost_an_agent(&mut self) -> bool {
+        let now = Instant::now();
+        if self.expiries.values().all(|expiry| *expiry > now) {
+            return false;
+        }
+        if let Ok(Ok(IgnoredAny)) = timeout(2 * TICK, self.session.api.get("/version")).await {
+            self.expiries.retain(|_, expiry| *expiry > now);
+            return true;
+        }
+        for (node, expiry) in &mut self.expiries {
+            *expiry = Instant::now() + self.view.cluster.heartbeats.get(node).map_or(TICK, |last| last.timeout);
+        }
+        false
+    }
+
+    fn refresh(&mut self) {
+        self.view.running = self.expiries.keys().cloned().collect();
+        self.view.claims = Claims::of(&self.view.cluster);
+    }
+}

@@ -1,0 +1,99 @@
+//! An API server in memory: versioned Services with their history, pools, and the leader's Lease.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::{Value, json};
+
+use crate::{
+    ipam::{Intent, writer::status_patch},
+    kubernetes::{
+        election::{LeaseWrite, Written},
+        store::{Kind, Object},
+        watch::{Filter, Source},
+    },
+    model::{
+        balancer::Record,
+        leader::LeaderLease,
+        service::{Service, ServiceKey},
+    },
+};
+
+pub type Version = (ServiceKey, Option<Arc<Service>>);
+
+#[derive(Default)]
+pub struct Server {
+    pub services: BTreeMap<ServiceKey, (Value, Arc<Service>)>,
+    pub history: Vec<Version>,
+    pub lease: Option<LeaderLease>,
+    pub lease_writes: usize,
+    pub status_writes: usize,
+    version: u64,
+}
+
+pub fn decode(kind: Kind, json: &Value) -> Object {
+    Source::new(kind, "", &Filter::default()).decode(&json.to_string()).unwrap().unwrap()
+}
+
+impl Server {
+    pub fn put(&mut self, mut json: Value) {
+        self.version += 1;
+        json["metadata"]["resourceVersion"] = self.version.to_string().into();
+        if json["metadata"]["uid"].is_null() {
+            let created = std::time::UNIX_EPOCH + std::time::Duration::from_secs(self.version);
+            json["metadata"]["uid"] = self.version.to_string().into();
+            json["metadata"]["creationTimestamp"] = humantime::format_rfc3339_seconds(created).to_string().into();
+        }
+        if json["spec"]["type"] != "LoadBalancer" {
+            json["status"]["loadBalancer"] = json!({});
+        }
+        let Object::Service(key, Some(service)) = decode(Kind::Services, &json) else { unreachable!() };
+        self.history.push((key.clone(), Some(service.clone())));
+        self.services.insert(key, (json, service));
+    }
+
+    pub fn edit(&mut self, key: &ServiceKey, edit: impl FnOnce(&mut Value)) {
+        let mut json = self.services[key].0.clone();
+        edit(&mut json);
+        self.put(json);
+    }
+
+    pub fn delete(&mut self, key: &ServiceKey) {
+        self.services.remove(key);
+        self.history.push((key.clone(), None));
+    }
+
+    /// Applies the patch that the real writer sends. Returns true if it landed.
+    pub fn write_status(&mut self, intent: &Intent, conditional: bool) -> bool {
+        self.status_writes += 1;
+        let patch = status_patch(intent);
+        let Some((json, _)) = self.services.get(&intent.service) else { return false };
+        if conditional && patch["metadata"]["resourceVersion"] != json["metadata"]["resourceVersion"] {
+            return false;
+        }
+        self.edit(&intent.service, |json| {
+            for (field, value) in patch["status"].as_object().unwrap() {
+                json["status"][field] = if intent.record == Record::None { json!([]) } else { value.clone() };
+            }
+        });
+        true
+    }
+
+    pub fn write_lease(&mut self, write: &LeaseWrite, conditional: bool) -> Written {
+        self.lease_writes += 1;
+        if conditional && write.version != self.lease.as_ref().map(|lease| lease.version) {
+            return Written::Conflict;
+        }
+        self.version += 1;
+        self.lease =
+            Some(LeaderLease { version: self.version, holder: write.holder.clone(), ledger: write.ledger.clone() });
+        Written::At(self.version)
+    }
+
+    /// Empties the holder behind its back, so that it and the next both believe that they lead.
+    pub fn depose(&mut self) {
+        self.version += 1;
+        if let Some(lease) = &mut self.lease {
+            (lease.version, lease.holder) = (self.version, "".into());
+        }
+    }
+}

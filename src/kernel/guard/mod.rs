@@ -1,0 +1,150 @@
+//! The port guard: an nftables table that lets only a Service's ports, and ICMP, in through its address.
+//!
+//! `policy` knows what the table's sets should hold, and is pure; `rules` spells out the table; `table`
+//! talks to the kernel. This file keeps the kernel's copy true. No failure here stops an address being served.
+
+mod policy;
+mod rules;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::BTreeSet,
+    io,
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use tracing::{info, warn};
+
+pub use self::policy::Port;
+use self::{
+    policy::{Edit, Policy},
+    table::GuardTable,
+};
+use crate::kernel::{netlink::Doorbell, nftables::Damage};
+
+/// The least time between two repairs, after a change to our table and after missed notifications.
+const PAUSE_IF_CHANGED: Duration = Duration::from_millis(250);
+const PAUSE_IF_UNSURE: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// Changes to our table are reported again only after it has been left alone this long.
+const QUIET: Duration = Duration::from_secs(600);
+
+pub struct Guard {
+    policy: Policy,
+    table: GuardTable,
+    doorbell: Doorbell,
+    damage: Option<Damage>,
+    last_repair: Instant,
+    /// Set while the kernel refuses our table.
+    retry_after: Option<Duration>,
+    last_changed: Option<Instant>,
+}
+
+/// Tries the whole table in a transaction that is never committed.
+pub fn supported() -> anyhow::Result<()> {
+    GuardTable::open()
+        .and_then(|mut table| table.rehearse())
+        .context("the kernel refuses the port guard's nftables table")
+}
+
+/// Removes our table, if there is one.
+pub fn remove() -> anyhow::Result<()> {
+    let Ok(mut table) = GuardTable::open() else { return Ok(()) };
+    table.remove().context("cannot remove the nftables table \"inet extip\"")
+}
+
+impl Guard {
+    /// Takes over the table as an earlier agent left it, keeping the entries of the addresses that are still bound.
+    pub fn start(bound: impl Fn(IpAddr) -> bool, own: BTreeSet<IpAddr>) -> Option<Guard> {
+        let opened = GuardTable::open().and_then(|mut table| Ok((table.listen()?, table)));
+        let (doorbell, mut table) = opened.inspect_err(|error| warn_unguarded(error, " and restart the agent")).ok()?;
+        let mut policy = Policy::default();
+        // Whatever cannot be read is set again by the first order for its address.
+        table.elements(|element| policy.adopt(element, &bound)).ok();
+        policy.exempt(own);
+        let last_repair = Instant::now();
+        let mut guard =
+            Guard { policy, table, doorbell, damage: None, last_repair, retry_after: None, last_changed: None };
+        guard.repair();
+        Some(guard)
+    }
+
+    /// `None` lifts the guard. Takes effect at the next [`Guard::commit`].
+    pub fn set(&mut self, address: IpAddr, open: Option<&[Port]>) {
+        self.policy.set(address, open);
+    }
+
+    /// Names the node's own addresses, which are never filtered.
+    pub fn exempt(&mut self, own: BTreeSet<IpAddr>) {
+        self.policy.exempt(own);
+    }
+
+    /// Brings the kernel up to date: what was set since the last call, and any repair that is due.
+    pub fn commit(&mut self) {
+        self.damage = self.damage.max(self.table.damage());
+        if self.retry_after.is_some() {
+            self.policy.forget_edits();
+        } else if self.policy.has_edits()
+            && (self.damage == Some(Damage::Changed) || self.table.edit(self.policy.take_edits()).is_err())
+        {
+            return self.repair();
+        }
+        self.damage = self.damage.max(self.table.damage());
+        if self.next_due().is_some_and(|due| due <= Instant::now()) {
+            self.repair();
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        let pause =
+            self.damage.map(|damage| if damage == Damage::Changed { PAUSE_IF_CHANGED } else { PAUSE_IF_UNSURE });
+        self.retry_after.or(pause).map(|pause| self.last_repair + pause)
+    }
+
+    /// Returns when the node's rule set may have changed.
+    pub async fn disturbed(&self) -> io::Result<()> {
+        self.doorbell.rung().await
+    }
+
+    fn repair(&mut self) {
+        if self.damage.take() == Some(Damage::Changed)
+            && self.last_changed.replace(Instant::now()).is_none_or(|last| last.elapsed() > QUIET)
+        {
+            warn!("something changed or flushed the nftables table \"inet extip\"; restoring the port guard");
+        }
+        self.policy.forget_edits();
+        match (self.rewrite(), self.retry_after) {
+            (Ok(()), None) => {}
+            (Ok(()), Some(_)) => {
+                info!("the port guard is in place now");
+                self.retry_after = None;
+            }
+            (Err(error), None) => {
+                warn_unguarded(&error, "");
+                self.retry_after = Some(FIRST_RETRY);
+            }
+            (Err(_), Some(pause)) => self.retry_after = Some((pause * 2).min(LONGEST_RETRY)),
+        }
+        self.last_repair = Instant::now();
+    }
+
+    /// Takes out nothing that is right, so that an intact table filters without a gap.
+    fn rewrite(&mut self) -> io::Result<()> {
+        self.table.install()?;
+        let mut surplus = BTreeSet::new();
+        self.table.elements(|element| surplus.extend((!self.policy.includes(element)).then_some(element)))?;
+        self.table.edit(self.policy.elements().map(Edit::Add).chain(surplus.into_iter().map(Edit::Delete)))
+    }
+}
+
+fn warn_unguarded(error: &io::Error, and_then: &str) {
+    warn!(
+        "no port guard: nftables refused our table ({error}); addresses are served, and expose this node's own \
+         ports; load the nf_tables, nft_ct and nft_fib_inet modules{and_then}, or set --port-guard=off"
+    );
+}

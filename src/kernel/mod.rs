@@ -1,0 +1,7 @@
+//! All that speaks to the node's kernel: addresses and routes, nftables, and packet sockets.
+
+pub mod guard;
+pub mod netlink;
+pub mod nftables;
+pub mod packet;
+pub mod worker;

@@ -1,0 +1,169 @@
+//! Transactions on nftables tables of ours, and notice of other programs' changes to them.
+
+mod numbers;
+mod rule;
+mod table;
+
+use std::io;
+
+use rtnetlink::{
+    packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP},
+    sys::protocols::NETLINK_NETFILTER,
+};
+
+use self::numbers::{DATA_VALUE, LIST_ELEM, SET_ELEM_KEY, SET_ELEM_LIST_ELEMENTS, SET_ELEM_LIST_SET, TABLE_NAME};
+pub use self::{
+    rule::{Expression, IPV4, IPV6, IpFamily},
+    table::{Hook, Table},
+};
+use crate::kernel::netlink::{Doorbell, Heard, Request, Socket, attribute, attributes, text};
+
+/// A transaction must fit the socket's default buffer.
+const EDITS_PER_TRANSACTION: usize = 1_024;
+const DUMP_ATTEMPTS: usize = 10;
+/// The length of `nfgenmsg`.
+const HEADER: usize = 4;
+
+/// The sockets stay open: closing one makes the kernel wait for a grace period.
+pub struct Nftables {
+    socket: Socket,
+    listener: Option<(Socket, &'static [Table])>,
+    damage: Option<Damage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Damage {
+    /// Notifications were lost, as when kube-proxy rewrites many rules.
+    Unknown,
+    Changed,
+}
+
+/// Adds a key to a set, or deletes it. Deleting one that is not there fails the whole transaction.
+pub struct SetEdit {
+    pub add: bool,
+    pub table: Table,
+    pub set: std::borrow::Cow<'static, str>,
+    pub key: Vec<u8>,
+}
+
+impl Nftables {
+    pub fn open() -> io::Result<Nftables> {
+        Ok(Nftables { socket: Socket::open(NETLINK_NETFILTER)?, listener: None, damage: None })
+    }
+
+    pub fn listen(&mut self, tables: &'static [Table]) -> io::Result<Doorbell> {
+        let listener = Socket::subscribe(NETLINK_NETFILTER, &[libc::NFNLGRP_NFTABLES as u32])?;
+        self.listener.insert((listener, tables)).0.doorbell()
+    }
+
+    /// What others have done to the tables since the last call.
+    pub fn damage(&mut self) -> Option<Damage> {
+        self.read_notifications();
+        self.damage.take()
+    }
+
+    /// Creates what is missing and replaces all rules. The sets keep their elements.
+    pub fn install(&mut self, table: Table, define: impl Fn(&mut Request)) -> io::Result<()> {
+        let mut batch = begin();
+        table.open(&mut batch);
+        define(&mut batch);
+        // If something under one of our names is of another type, the table is replaced whole.
+        self.commit(batch).or_else(|_| self.commit(replacement(table, define)))
+    }
+
+    /// The kernel checks a transaction that has no end, and then undoes it.
+    pub fn rehearse(&mut self, table: Table, define: impl Fn(&mut Request)) -> io::Result<()> {
+        let mut batch = replacement(table, define);
+        batch.acknowledged();
+        self.socket.execute(batch)
+    }
+
+    pub fn remove(&mut self, table: Table) -> io::Result<()> {
+        let mut request = Request::default();
+        table.message(&mut request, libc::NFT_MSG_GETTABLE, NLM_F_ACK);
+        // A kernel that cannot be asked has no table either.
+        if self.socket.execute(request).is_err() {
+            return Ok(());
+        }
+        let mut batch = begin();
+        table.message(&mut batch, libc::NFT_MSG_DELTABLE, 0);
+        self.commit(batch)
+    }
+
+    pub fn edit(&mut self, edits: impl Iterator<Item = SetEdit>) -> io::Result<()> {
+        let mut edits = edits.peekable();
+        while edits.peek().is_some() {
+            let mut batch = begin();
+            for SetEdit { add, table, set, key } in edits.by_ref().take(EDITS_PER_TRANSACTION) {
+                let (verb, flags) =
+                    if add { (libc::NFT_MSG_NEWSETELEM, NLM_F_CREATE) } else { (libc::NFT_MSG_DELSETELEM, 0) };
+                let element =
+                    |element: &mut Request| _ = element.nest(SET_ELEM_KEY, |data| _ = data.put(DATA_VALUE, &key));
+                (table.message(&mut batch, verb, flags).put_text(SET_ELEM_LIST_SET, &set))
+                    .nest(SET_ELEM_LIST_ELEMENTS, |list| _ = list.nest(LIST_ELEM, element));
+            }
+            self.commit(batch)?;
+        }
+        Ok(())
+    }
+
+    /// Streams the keys of a set. A key may come twice.
+    pub fn keys(&mut self, table: Table, set: &str, mut each: impl FnMut(&[u8])) -> io::Result<()> {
+        // Any commit on the node interrupts a dump, but only one of ours changes what it shows.
+        for _ in 0..DUMP_ATTEMPTS {
+            let mut request = Request::default();
+            table.message(&mut request, libc::NFT_MSG_GETSETELEM, NLM_F_DUMP).put_text(SET_ELEM_LIST_SET, set);
+            let dump = self.socket.query(request, |reply| {
+                let list = reply.payload.get(HEADER..).and_then(|body| attribute(body, SET_ELEM_LIST_ELEMENTS));
+                let keys = attributes(list.unwrap_or_default()).filter_map(|(_, it)| attribute(it, SET_ELEM_KEY));
+                keys.filter_map(|key| attribute(key, DATA_VALUE)).for_each(&mut each);
+            });
+            if !dump.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {
+                return dump;
+            }
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, mut batch: Request) -> io::Result<()> {
+        frame(batch.acknowledged(), libc::NFNL_MSG_BATCH_END);
+        self.socket.execute(batch)?;
+        // Our own notifications would otherwise overrun the listener.
+        self.read_notifications();
+        Ok(())
+    }
+
+    fn read_notifications(&mut self) {
+        let Some((listener, tables)) = &mut self.listener else { return };
+        let heard = listener.drain(|message| {
+            let Some(([family, ..], body)) = message.payload.split_first_chunk::<HEADER>() else { return };
+            let name = attribute(body, TABLE_NAME).map(text);
+            let is_ours = tables.iter().any(|table| table.family == *family && name == Some(table.name.as_bytes()));
+            if is_ours && message.port != self.socket.port() {
+                self.damage = Some(Damage::Changed);
+            }
+        });
+        if !matches!(heard, Ok(Heard::All)) {
+            self.damage = self.damage.max(Some(Damage::Unknown));
+        }
+    }
+}
+
+fn replacement(table: Table, define: impl Fn(&mut Request)) -> Request {
+    let mut batch = begin();
+    table.message(&mut batch, libc::NFT_MSG_NEWTABLE, NLM_F_CREATE);
+    table.message(&mut batch, libc::NFT_MSG_DELTABLE, 0);
+    table.open(&mut batch);
+    define(&mut batch);
+    batch
+}
+
+fn begin() -> Request {
+    let mut batch = Request::default();
+    frame(&mut batch, libc::NFNL_MSG_BATCH_BEGIN);
+    batch
+}
+
+fn frame(batch: &mut Request, kind: i32) {
+    batch.message(kind as u16, 0, &[0, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8]);
+}

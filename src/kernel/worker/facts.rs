@@ -1,0 +1,125 @@
+//! What the kernel tells the ledger, and what the ledger asks of the kernel.
+
+use std::net::IpAddr;
+
+use ipnetwork::IpNetwork;
+
+use super::mark::Mark;
+use crate::{
+    model::{Name, mac::Mac, network::LinkIndex},
+    support::compact::Key,
+};
+
+/// One entry in the kernel's list. An address can be there several times, on other links or with other masks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot {
+    pub address: IpAddr,
+    pub prefix: u8,
+    pub link: LinkIndex,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub slot: Slot,
+    pub mark: Mark,
+    /// Whole seconds left, rounded up; none if it is permanent.
+    pub lifetime: Option<u32>,
+    /// For IPv4: another address leads its subnet.
+    pub secondary: bool,
+    pub tentative: bool,
+    /// Its scope is wider than the link, so it can be the source of routed traffic.
+    pub global: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Interface {
+    pub index: LinkIndex,
+    pub name: Name,
+    pub mac: Option<Mac>,
+    pub loopback: bool,
+    /// An Ethernet link that speaks no ARP, such as a dummy.
+    pub dummy: bool,
+    pub up: bool,
+    pub carrier: bool,
+    /// The bridge or bond that it is a port of.
+    pub master: Option<LinkIndex>,
+}
+
+/// One next hop of a default route in the main table, or a subnet that any table puts directly on a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub destination: IpNetwork,
+    pub metric: u32,
+    pub link: LinkIndex,
+    pub gateway: Option<IpAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Link(Interface),
+    LinkGone(LinkIndex),
+    Address(Address),
+    AddressGone(Slot),
+    RoutesChanged,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// Fails if the slot is taken.
+    Add { slot: Slot, lifetime: Option<u32>, shape: Shape },
+    /// The kernel would create a missing address, and put our mark on a foreign one.
+    Refresh { slot: Slot, lifetime: Option<u32>, shape: Shape },
+    /// The kernel drops a link's IPv4 routes with its last IPv4 address.
+    Remove { slot: Slot, last_on_link: bool },
+}
+
+/// How an address is kept from changing the node's routes and source address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shape {
+    pub host_scope: bool,
+    pub prefix_route: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    /// There was nothing to remove.
+    Absent,
+    Refused(String),
+}
+
+impl Slot {
+    pub fn cidr(self) -> IpNetwork {
+        IpNetwork::new(self.address, self.prefix).unwrap_or_else(|_| self.address.into())
+    }
+
+    /// True for an IPv4 address that others of its subnet can depend on.
+    pub fn can_lead_subnet(self) -> bool {
+        self.address.is_ipv4() && self.prefix < 32
+    }
+}
+
+impl Route {
+    pub fn is_default(&self) -> bool {
+        self.destination.prefix() == 0
+    }
+}
+
+impl Key for Slot {
+    type Short = (u32, u8, LinkIndex);
+
+    fn shorten(self) -> Option<Self::Short> {
+        Some((self.address.shorten()?, self.prefix, self.link))
+    }
+
+    fn lengthen((address, prefix, link): Self::Short) -> Slot {
+        Slot { address: IpAddr::lengthen(address), prefix, link }
+    }
+}
+
+impl Change {
+    pub fn slot(self) -> Slot {
+        let (Change::Add { slot, .. } | Change::Refresh { slot, .. } | Change::Remove { slot, .. }) = self;
+        slot
+    }
+}

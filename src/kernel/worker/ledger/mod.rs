@@ -1,0 +1,237 @@
+//! What is wanted, what the kernel holds, and the next change that brings them together.
+//!
+//! Pure: orders, the kernel's news and the time go in; changes and reports come out. The caller passes on
+//! all the news after each change and before the next, so that a mark is checked just before it is relied on.
+
+mod drift;
+mod jobs;
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    net::IpAddr,
+    ops::Bound::Included,
+    time::{Duration, Instant},
+};
+
+use ipnetwork::IpNetwork;
+
+pub use self::drift::Stale;
+use super::{Binding, Found, Notice, Settings, facts::Slot, fights::Fights, host::Host};
+use crate::{
+    model::{Name, network::LinkIndex},
+    queue::{Job, Queue, Ticket},
+    support::compact::CompactMap,
+};
+
+pub struct Ledger {
+    pub host: Host,
+    /// What has to be read from the kernel again.
+    pub stale: Stale,
+    /// Links whose last IPv4 address was ours, and expired or was removed by someone else.
+    pub emptied_links: BTreeSet<LinkIndex>,
+    pub reports: VecDeque<Report>,
+    pub queue: Queue,
+    wanted: CompactMap<IpAddr, Want>,
+    /// Every address in the kernel that carries our mark.
+    held: CompactMap<Slot, Held>,
+    current: Option<Ticket>,
+    fights: Fights,
+    renewal: Option<Renewal>,
+    /// The expiry that all expiring addresses share.
+    expiry: Instant,
+    epoch: Instant,
+    /// False until the first full look at the kernel, whose marked addresses are kept.
+    started: bool,
+    kernel_keeps_protocol: bool,
+    settings: Settings,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Report {
+    Notice(Notice),
+    /// The address is neither wanted nor in the kernel any more.
+    Released(IpAddr),
+    Warning(String),
+}
+
+#[derive(Clone, Copy)]
+struct Want {
+    link: LinkIndex,
+    prefix: u8,
+    expires: bool,
+    /// We may put it there although no copy of it is in the kernel.
+    create: bool,
+    /// `Bound` is owed.
+    answer: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Held {
+    /// The kernel keeps it at least this long.
+    until: Tick,
+    /// Ahead of the node's own address in the kernel's list.
+    misplaced: bool,
+    /// An earlier version added it, and it has yet to get the whole mark.
+    lacks_metric: bool,
+    sighting: drift::Sighting,
+}
+
+/// Tenths of a second since the ledger's epoch: a quarter of an `Instant`'s size.
+type Tick = u32;
+const FOR_EVER: Tick = Tick::MAX;
+
+/// A walk over the held addresses.
+struct Renewal {
+    after: Option<Slot>,
+    /// The expiry moved during the walk, so another must follow.
+    again: bool,
+    /// From then on the walk is late, and may no longer take its time.
+    late_at: Instant,
+}
+
+impl Ledger {
+    pub fn new(settings: &Settings, kernel_keeps_protocol: bool, now: Instant, seed: u64) -> Ledger {
+        Ledger {
+            host: Host::new(&settings.interfaces),
+            stale: Stale::EVERYTHING,
+            emptied_links: BTreeSet::new(),
+            reports: VecDeque::new(),
+            queue: Queue::new(seed),
+            wanted: CompactMap::default(),
+            held: CompactMap::default(),
+            current: None,
+            fights: Fights::default(),
+            renewal: None,
+            expiry: now,
+            epoch: now,
+            started: false,
+            kernel_keeps_protocol,
+            settings: settings.clone(),
+        }
+    }
+
+    pub fn bind(&mut self, binding: &Binding) {
+        let want = Want { create: true, answer: true, ..self.want_for(binding) };
+        self.wanted.insert(binding.address, want);
+        self.queue.push(want.slot(binding.address).cidr(), Job::Add);
+    }
+
+    /// Returns false, and does nothing, if the address is neither bound nor being bound.
+    pub fn adjust(&mut self, binding: &Binding) -> bool {
+        let Some(&Want { create, answer, .. }) = self.wanted.get(&binding.address) else { return false };
+        self.wanted.insert(binding.address, Want { create, answer, ..self.want_for(binding) });
+        self.reconsider(binding.address);
+        true
+    }
+
+    pub fn unbind(&mut self, address: IpAddr) {
+        if let Some(want) = self.wanted.remove(&address) {
+            self.queue.push(want.slot(address).cidr(), Job::Delete);
+        }
+    }
+
+    pub fn renew(&mut self, now: Instant) {
+        // The kernel counts a lifetime in 32 bits, and we count ticks in as many.
+        self.expiry = now + self.settings.lifetime.clamp(Duration::from_secs(1), Duration::from_secs(365 * 86_400));
+        match &mut self.renewal {
+            Some(walk) => walk.again = true,
+            None => self.renewal = Some(Renewal { after: None, again: false, late_at: now + (self.expiry - now) / 6 }),
+        }
+    }
+
+    pub fn is_renewing(&self) -> bool {
+        self.renewal.is_some()
+    }
+
+    pub fn renewal_is_late(&self, now: Instant) -> bool {
+        self.renewal.as_ref().is_some_and(|walk| walk.late_at <= now)
+    }
+
+    /// When `next_change` has something to do, if nothing else happens first.
+    pub fn next_due(&self, now: Instant) -> Option<Instant> {
+        if self.current.is_some() || self.queue.untried() > 0 {
+            return Some(now);
+        }
+        self.queue.next_retry().into_iter().chain(self.fights.over()).min()
+    }
+
+    pub fn found(&self) -> Vec<Found> {
+        self.wanted.iter().map(|(address, want)| Found { address, link: want.link, expires: want.expires }).collect()
+    }
+
+    pub fn marked(&self) -> Vec<(IpNetwork, Name)> {
+        self.held.keys().map(|slot| (slot.cidr(), self.host.link_name(slot.link))).collect()
+    }
+
+    pub fn wants(&self, address: IpAddr) -> bool {
+        self.wanted.contains_key(&address)
+    }
+
+    fn want_for(&self, binding: &Binding) -> Want {
+        let (mask, host_mask) =
+            if binding.address.is_ipv4() { (self.settings.mask4, 32) } else { (self.settings.mask6, 128) };
+        // On loopback the kernel would answer for the whole subnet.
+        let loopback = self.host.link(binding.link).is_some_and(|link| link.loopback);
+        let prefix = if loopback { host_mask } else { mask.min(host_mask) };
+        Want { link: binding.link, prefix, expires: binding.expires, create: false, answer: false }
+    }
+
+    /// Queues the job that makes the kernel's copies of `address` what is wanted.
+    fn reconsider(&mut self, address: IpAddr) {
+        let wanted = self.wanted.get(&address).map(|want| (want.slot(address), Job::Add));
+        if let Some((slot, job)) = wanted.or_else(|| self.copies(address).next().map(|(slot, _)| (slot, Job::Delete))) {
+            self.queue.ensure(slot.cidr(), job);
+        }
+    }
+
+    /// Forgets the address, and says so.
+    fn lose(&mut self, address: IpAddr) {
+        if let Some(want) = self.wanted.remove(&address) {
+            self.reports.push_back(Report::Notice(Notice::Lost(address)));
+            self.queue.push(want.slot(address).cidr(), Job::Delete);
+            // The link may be the cause, and its own notification may come later.
+            self.stale.links = true;
+            self.stale.routes = true;
+        }
+    }
+
+    fn copies(&self, address: IpAddr) -> impl Iterator<Item = (Slot, Held)> {
+        let from = self.held.iter_from(Included(Slot { address, prefix: 0, link: 0 }));
+        from.take_while(move |(slot, _)| slot.address == address).map(|(slot, held)| (slot, *held))
+    }
+
+    fn is_last_ipv4_on_link(&self, slot: Slot) -> bool {
+        slot.address.is_ipv4()
+            && self.host.ipv4_on(slot.link).next().is_none()
+            && !self.holds_ipv4_on(slot.link, Some(slot))
+    }
+
+    fn holds_ipv4_on(&self, link: LinkIndex, apart_from: Option<Slot>) -> bool {
+        let mut ipv4 = self.held.keys().take_while(|slot| slot.address.is_ipv4());
+        ipv4.any(|slot| slot.link == link && Some(slot) != apart_from)
+    }
+
+    fn tick(&self, time: Instant) -> Tick {
+        Tick::try_from(time.saturating_duration_since(self.epoch).as_millis() / 100).unwrap_or(FOR_EVER - 1)
+    }
+
+    fn tick_after(&self, now: Instant, seconds: Option<u32>) -> Tick {
+        seconds.map_or(FOR_EVER, |seconds| self.tick(now).saturating_add(seconds.saturating_mul(10)).min(FOR_EVER - 1))
+    }
+}
+
+impl Want {
+    fn slot(self, address: IpAddr) -> Slot {
+        Slot { address, prefix: self.prefix, link: self.link }
+    }
+}
+
+impl Held {
+    fn until(until: Tick) -> Held {
+        Held { until, misplaced: false, lacks_metric: false, sighting: drift::Sighting::default() }
+    }
+
+    fn expires(self) -> bool {
+        self.until != FOR_EVER
+    }
+}

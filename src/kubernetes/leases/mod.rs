@@ -1,0 +1,67 @@
+//! The two Leases of each node: a small heartbeat that is renewed, and a report that is written on change.
+
+pub mod format;
+pub mod publisher;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use serde::{Deserialize, Serialize};
+
+use crate::{kubernetes::client::escape, support::hash::hash_text};
+
+pub const ROLE_LABEL: &str = "extip.io/role";
+pub const REPORT_ANNOTATION: &str = "extip.io/report";
+/// Written by `extip rebalance` on a state Lease: `address=node,…`.
+pub const MOVES_ANNOTATION: &str = "extip.io/moves";
+/// On a heartbeat Lease while the node's report cannot be written: a `StaleReport`.
+pub const STALE_ANNOTATION: &str = "extip.io/stale-report";
+/// The Lease in which the leader notes how far its webhooks have got, and its annotation.
+pub const PROGRESS_LEASE: &str = "extip-webhooks";
+pub const PROGRESS_ANNOTATION: &str = "extip.io/progress";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StaleReport {
+    /// It counts only for this renewal, because an older agent would renew the Lease and leave the annotation.
+    pub renew_time: MicroTime,
+    pub error: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Heartbeat,
+    State,
+}
+
+impl Role {
+    pub fn from_label(label: &str) -> Option<Role> {
+        [Role::Heartbeat, Role::State].into_iter().find(|role| role.label() == label)
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Role::Heartbeat => "node",
+            Role::State => "state",
+        }
+    }
+
+    pub fn lease_name(self, node: &str) -> String {
+        // An object's name has at most 253 characters, and so may a node's.
+        match node.get(..200) {
+            Some(start) => format!("extip-{}-{start}{:016x}", self.label(), hash_text(node)),
+            None => format!("extip-{}-{node}", self.label()),
+        }
+    }
+
+    pub fn path(self, namespace: &str, node: &str) -> String {
+        format!("{}/{}", collection_path(namespace), escape(&self.lease_name(node)))
+    }
+}
+
+pub fn collection_path(namespace: &str) -> String {
+    format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", escape(namespace))
+}
+
+/// Leaves out other programs' Leases in the same namespace.
+pub fn ours_path(namespace: &str) -> String {
+    format!("{}?labelSelector={}", collection_path(namespace), escape(ROLE_LABEL))
+}

@@ -1,0 +1,7 @@
+//! All that speaks to the API server, and the store of what it has said. No later stage sees a Kubernetes type.
+
+pub mod client;
+pub mod election;
+pub mod leases;
+pub mod store;
+pub mod watch;

@@ -1,0 +1,214 @@
+//! The last known state of the cluster: a plain store that the watches fill.
+
+mod pools;
+mod table;
+mod update;
+
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
+
+use crate::{
+    model::{
+        Name,
+        endpoints::Slice,
+        leader::LeaderLease,
+        node::{Heartbeat, Node},
+        pool::Pool,
+        selector::Labels,
+        service::{Service, ServiceKey},
+    },
+    support::dense::DenseSet,
+};
+pub use table::Table;
+use table::Written;
+pub use update::{Change, Kind, Object, Published, Update};
+
+#[derive(Debug, Default)]
+pub struct Cluster {
+    pub services: Table<ServiceKey, Arc<Service>>,
+    pub nodes: Table<Name, Arc<Node>>,
+    pub heartbeats: Table<Name, Heartbeat>,
+    pub reports: Table<Name, Published>,
+    pub slices: Table<u64, Slice>,
+    pub pools: Table<Name, Arc<Pool>>,
+    /// Watched only by a leader with a pool that selects namespaces.
+    pub namespaces: Table<Name, Labels>,
+    leader: Table<(), LeaderLease>,
+    /// The last request for a fresh list of Services that was taken up, and the last that was met.
+    relisting: u64,
+    relisted: u64,
+    pub webhook_progress: Table<(), Name>,
+    slices_by_service: DenseSet<(ServiceKey, u64)>,
+    progress: BTreeMap<Kind, Progress>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Progress {
+    ever_listed: bool,
+    listing: bool,
+    unavailable: bool,
+}
+
+impl Cluster {
+    pub fn apply(&mut self, update: Update) -> Vec<Change> {
+        let mut changes = Vec::new();
+        match update {
+            Update::Object(object) => self.write(object, &mut changes),
+            Update::Listing(kind) => {
+                self.unlisted(kind);
+                self.progress.entry(kind).or_default().listing = true;
+            }
+            Update::Listed(kind) => {
+                for deleted in self.unlisted(kind) {
+                    self.write(deleted, &mut changes);
+                }
+                if kind == Kind::Services {
+                    self.relisted = self.relisting;
+                }
+                self.progress.insert(kind, Progress { ever_listed: true, ..Progress::default() });
+                changes.push(Change::Settled(kind));
+            }
+            Update::Relisting(request) => self.relisting = request,
+            // What we knew stays: an error is never read as "there are none".
+            Update::Unavailable(kind) => {
+                let progress = self.progress.entry(kind).or_default();
+                if !std::mem::replace(&mut progress.unavailable, true) {
+                    changes.push(Change::Settled(kind));
+                }
+            }
+            Update::Heard(_) => {}
+        }
+        changes
+    }
+
+    /// A whole list of this kind has arrived, at some time.
+    pub fn has_listed(&self, kind: Kind) -> bool {
+        self.progress(kind).ever_listed
+    }
+
+    /// The store holds part of one list and part of the next.
+    pub fn is_listing(&self, kind: Kind) -> bool {
+        self.progress(kind).listing
+    }
+
+    /// Waiting longer would teach us nothing: the kind was listed, or cannot be had.
+    pub fn is_settled(&self, kind: Kind) -> bool {
+        self.progress(kind).ever_listed || self.progress(kind).unavailable
+    }
+
+    /// The Services are at least as new as the moment of that request.
+    pub fn has_relisted(&self, request: u64) -> bool {
+        self.relisted >= request
+    }
+
+    pub fn leader(&self) -> Option<&LeaderLease> {
+        self.leader.get(&())
+    }
+
+    pub fn service(&self, key: &ServiceKey) -> Option<&Service> {
+        self.services.get(key).map(|service| &**service)
+    }
+
+    pub fn slices_of(&self, service: &ServiceKey) -> impl Iterator<Item = &Slice> {
+        let ids = self.slices_by_service.iter_from(Bound::Included(&(service.clone(), 0)));
+        ids.take_while(move |((owner, _), ())| owner == service).filter_map(|((_, id), ())| self.slices.get(id))
+    }
+
+    fn progress(&self, kind: Kind) -> Progress {
+        self.progress.get(&kind).copied().unwrap_or_default()
+    }
+
+    fn write(&mut self, object: Object, changes: &mut Vec<Change>) {
+        match object {
+            Object::Service(key, service) => {
+                if let Written::Changed { old } = self.services.write(&key, service) {
+                    changes.push(Change::Service { key, old });
+                }
+            }
+            Object::Node(name, node) => {
+                if let Written::Changed { .. } = self.nodes.write(&name, node) {
+                    changes.push(Change::Node(name));
+                }
+            }
+            Object::Heartbeat(node, heartbeat) => {
+                let Written::Changed { old } = self.heartbeats.write(&node, heartbeat) else { return };
+                let [old, new] = [old.as_ref(), self.heartbeats.get(&node)];
+                if old.and_then(|old| old.report_error.as_ref()) != new.and_then(|new| new.report_error.as_ref()) {
+                    changes.push(Change::ReportError(node.clone()));
+                }
+                if old.map(|old| (old.renewed, old.timeout)) != new.map(|new| (new.renewed, new.timeout)) {
+                    changes.push(Change::Heartbeat(node));
+                }
+            }
+            Object::Report(node, published) => {
+                if let Written::Changed { old } = self.reports.write(&node, published) {
+                    changes.push(Change::Report { node, old: old.map(|old| old.report) });
+                }
+            }
+            Object::WebhookProgress(progress) => {
+                if let Written::Changed { .. } = self.webhook_progress.write(&(), progress) {
+                    changes.push(Change::WebhookProgress);
+                }
+            }
+            Object::Slice(id, slice) => self.write_slice(id, slice, changes),
+            Object::Pool(name, pool) => {
+                if let Written::Changed { old } = self.pools.write(&name, pool) {
+                    let rules_changed = old.as_ref().map(|old| &old.rules) != self.pool(&name).map(|new| &new.rules);
+                    changes.push(Change::Pool { rules_changed });
+                }
+            }
+            Object::Namespace(name, labels) => {
+                if let Written::Changed { .. } = self.namespaces.write(&name, labels) {
+                    changes.push(Change::Namespace);
+                }
+            }
+            Object::Leader((), lease) => {
+                if let Written::Changed { .. } = self.leader.write(&(), lease) {
+                    changes.push(Change::Leader);
+                }
+            }
+        }
+    }
+
+    fn write_slice(&mut self, id: u64, mut slice: Option<Slice>, changes: &mut Vec<Change>) {
+        // Sharing the Service's key saves an allocation for each slice.
+        if let Some(slice) = &mut slice
+            && let Some(service) = self.services.get(&slice.service)
+        {
+            slice.service = service.key.clone();
+        }
+        let owner = slice.as_ref().map(|slice| slice.service.clone());
+        let Written::Changed { old } = self.slices.write(&id, slice) else { return };
+        if let Some(old) = old.filter(|old| Some(&old.service) != owner.as_ref()) {
+            self.slices_by_service.remove(&(old.service.clone(), id));
+            changes.push(Change::Endpoints(old.service));
+        }
+        if let Some(owner) = owner {
+            self.slices_by_service.insert((owner.clone(), id), ());
+            changes.push(Change::Endpoints(owner));
+        }
+    }
+
+    /// Deletions for the objects that the list just ended did not name.
+    fn unlisted(&mut self, kind: Kind) -> Vec<Object> {
+        fn gone<K: Ord + Clone, V: PartialEq>(
+            table: &mut Table<K, V>,
+            object: fn(K, Option<V>) -> Object,
+        ) -> Vec<Object> {
+            table.unlisted().into_iter().map(|key| object(key, None)).collect()
+        }
+        match kind {
+            Kind::Services => gone(&mut self.services, Object::Service),
+            Kind::Nodes => gone(&mut self.nodes, Object::Node),
+            Kind::EndpointSlices => gone(&mut self.slices, Object::Slice),
+            Kind::AddressPools => gone(&mut self.pools, Object::Pool),
+            Kind::Namespaces => gone(&mut self.namespaces, Object::Namespace),
+            Kind::Leases => {
+                let mut objects = gone(&mut self.reports, Object::Report);
+                objects.extend(gone(&mut self.heartbeats, Object::Heartbeat));
+                objects.extend(gone(&mut self.leader, Object::Leader));
+                objects.extend(gone(&mut self.webhook_progress, |(), none| Object::WebhookProgress(none)));
+                objects
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Decodes a Node.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::{
+    metadata::{Metadata, parse},
+    names::Names,
+};
+use crate::{
+    kubernetes::store::Object,
+    model::{
+        Name,
+        address::parse_address,
+        node::{AddressSource, DRAIN_ANNOTATION, Node},
+        state::State,
+    },
+    support::text::parse_switch,
+};
+
+const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+const ADDRESS_ANNOTATIONS: [(&str, AddressSource); 4] = [
+    ("projectcalico.org/IPv4Address", AddressSource::Calico),
+    ("projectcalico.org/IPv6Address", AddressSource::Calico),
+    ("flannel.alpha.coreos.com/public-ip", AddressSource::Flannel),
+    ("flannel.alpha.coreos.com/public-ipv6", AddressSource::Flannel),
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawNode {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    unschedulable: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    addresses: Vec<Address>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    address: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+pub fn decode(json: &str, names: &mut Names) -> Result<Object, String> {
+    let raw: RawNode = parse(json)?;
+    let from_kubelet = raw.status.addresses.iter().map(|entry| (entry.address.as_str(), AddressSource::Kubelet));
+    let from_cni =
+        ADDRESS_ANNOTATIONS.iter().filter_map(|(key, source)| Some((raw.metadata.annotation(key)?, *source)));
+    // Calico adds a prefix length. Host names are among kubelet's addresses, and fail to parse.
+    let addresses = from_kubelet
+        .chain(from_cni)
+        .filter_map(|(text, source)| Some((parse_address(text.split('/').next()?).ok()?, source)));
+    let name = Name::from(raw.metadata.name.as_str());
+    let node = Node {
+        name: name.clone(),
+        labels: raw.metadata.labels(names),
+        addresses: addresses.collect(),
+        restriction: restriction(&raw),
+    };
+    Ok(Object::Node(name, Some(Arc::new(node))))
+}
+
+/// The gravest first.
+fn restriction(RawNode { metadata, spec, status }: &RawNode) -> Option<State> {
+    let condition = |name: &str| {
+        status.conditions.iter().find(|condition| condition.r#type == name).map(|found| found.status == "True")
+    };
+    [
+        (metadata.annotation(DRAIN_ANNOTATION).and_then(parse_switch) == Some(true), State::Drained),
+        (metadata.labels.contains_key(EXCLUDE_LABEL), State::Excluded),
+        (condition("NetworkUnavailable") == Some(true), State::NetworkUnavailable),
+        (condition("Ready") == Some(false), State::NotReady),
+        (spec.unschedulable, State::Cordoned),
+    ]
+    .into_iter()
+    .find_map(|(applies, state)| applies.then_some(state))
+}

@@ -1,0 +1,212 @@
+//! Decodes a Service.
+
+use std::{net::IpAddr, sync::Arc};
+
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde::Deserialize;
+
+use super::{
+    Filter, balancer,
+    metadata::{Metadata, parse},
+    names::Names,
+};
+use crate::{
+    kubernetes::store::Object,
+    model::{
+        address::parse_address,
+        address_set::Family,
+        limits::ADDRESSES_PER_SERVICE,
+        manifest::{Digests, HOLDERS_ANNOTATION, PORTS_ANNOTATION, annotations_digest, portable},
+        service::{Options, PROXY_NAME_LABEL, Port, Protocol, Service, ServiceKey, ServiceKind, Skip, Unproxied},
+    },
+    support::{
+        hash::hash_text,
+        text::{list_items, parse_switch, printable},
+    },
+};
+
+const IGNORE: &str = "extip.io/ignore";
+const NODE_SELECTOR: &str = "extip.io/node-selector";
+const PREFERRED_NODES: &str = "extip.io/preferred-nodes";
+const PORT_GUARD: &str = "extip.io/port-guard";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawService {
+    metadata: Metadata,
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    r#type: String,
+    #[serde(rename = "clusterIP")]
+    cluster_ip: String,
+    #[serde(rename = "externalIPs")]
+    external_ips: Vec<String>,
+    external_traffic_policy: String,
+    ip_families: Vec<String>,
+    ports: Vec<RawPort>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RawPort {
+    name: String,
+    protocol: String,
+    port: u16,
+    node_port: Option<u16>,
+    target_port: Option<IntOrString>,
+}
+
+pub fn decode(json: &str, filter: &Filter, names: &mut Names) -> Result<Object, String> {
+    let RawService { metadata, spec } = parse(json)?;
+    let key = ServiceKey::new(&metadata.namespace, &metadata.name);
+    let mut options = options(&metadata, names);
+    let ignored = switch(&metadata, IGNORE, &mut options.faults) == Some(true);
+    let is_balancer = kind(&spec) == ServiceKind::LoadBalancer;
+    let ports: Vec<Port> = spec.ports.iter().map(|raw| port(raw, names)).collect();
+    let external_ips = external_ips(&spec.external_ips, &mut options.faults);
+    options.unproxied = options.unproxied.or_else(|| missing_family(&spec, &external_ips).map(Unproxied::Family));
+    let service = Service {
+        key: key.clone(),
+        uid: metadata.uid.as_str().into(),
+        kind: kind(&spec),
+        skipped: ignored.then_some(Skip::Annotation).or_else(|| filter.skips(&key, || metadata.labels(names))),
+        local: spec.external_traffic_policy == "Local",
+        external_ips,
+        ports: names.share_ports(&ports),
+        digests: digests(json, &metadata, filter)?,
+        options: (options != Options::default()).then(|| Box::new(options)),
+        balancer: balancer::decode(json, &metadata, is_balancer, filter.require_class, names)?,
+    };
+    Ok(Object::Service(key, Some(Arc::new(service))))
+}
+
+fn digests(json: &str, metadata: &Metadata, filter: &Filter) -> Result<Digests, String> {
+    let annotations =
+        annotations_digest(metadata.annotation(HOLDERS_ANNOTATION), metadata.annotation(PORTS_ANNOTATION));
+    if !filter.whole_manifests {
+        return Ok(Digests { annotations, ..Digests::default() });
+    }
+    let manifest = hash_text(&portable(&parse(json)?).to_string()) as u32;
+    Ok(Digests { annotations, manifest, version: metadata.resource_version.parse().unwrap_or_default() })
+}
+
+fn kind(spec: &Spec) -> ServiceKind {
+    match spec.r#type.as_str() {
+        "LoadBalancer" => ServiceKind::LoadBalancer,
+        "NodePort" => ServiceKind::NodePort,
+        "ExternalName" => ServiceKind::ExternalName,
+        _ if spec.cluster_ip == "None" => ServiceKind::Headless,
+        _ => ServiceKind::ClusterIp,
+    }
+}
+
+fn external_ips(spellings: &[String], faults: &mut Vec<String>) -> Box<[IpAddr]> {
+    let mut addresses = Vec::with_capacity(spellings.len().min(ADDRESSES_PER_SERVICE));
+    for spelling in spellings {
+        match parse_address(spelling) {
+            Ok(address) if addresses.contains(&address) => {}
+            Ok(address) if addresses.len() == ADDRESSES_PER_SERVICE => {
+                faults.push(format!(
+                    "it has more than {ADDRESSES_PER_SERVICE} external IPs; those from {address} on are not served"
+                ));
+                break;
+            }
+            Ok(address) => addresses.push(address),
+            Err(fault) => faults.push(printable(&format!("external IP {fault}"))),
+        }
+    }
+    addresses.sort_unstable();
+    addresses.into()
+}
+
+fn missing_family(spec: &Spec, external_ips: &[IpAddr]) -> Option<Family> {
+    match &spec.ip_families[..] {
+        [only] if only == "IPv4" => external_ips.iter().any(IpAddr::is_ipv6).then_some(Family::V6),
+        [only] if only == "IPv6" => external_ips.iter().any(IpAddr::is_ipv4).then_some(Family::V4),
+        _ => None,
+    }
+}
+
+fn port(raw: &RawPort, names: &mut Names) -> Port {
+    let protocol = match raw.protocol.as_str() {
+        "UDP" => Protocol::Udp,
+        "SCTP" => Protocol::Sctp,
+        _ => Protocol::Tcp,
+    };
+    let (target, target_name) = match &raw.target_port {
+        Some(IntOrString::Int(number)) => ((*number).try_into().ok(), None),
+        Some(IntOrString::String(name)) => (None, Some(names.share(name))),
+        None => (Some(raw.port), None),
+    };
+    Port { name: names.share(&raw.name), protocol, port: raw.port, node_port: raw.node_port, target, target_name }
+}
+
+fn options(metadata: &Metadata, names: &mut Names) -> Options {
+    let mut options = Options::default();
+    match metadata.annotation(NODE_SELECTOR).map(str::parse).transpose() {
+        Ok(selector) => options.node_selector = selector,
+        Err(fault) => options.faults.push(printable(&format!("{NODE_SELECTOR} is ignored: {fault}"))),
+    }
+    let preferred = list_items(metadata.annotation(PREFERRED_NODES).unwrap_or_default());
+    options.preferred_nodes = preferred.map(|node| names.share(node)).collect();
+    options.unguarded = switch(metadata, PORT_GUARD, &mut options.faults) == Some(false);
+    options.unproxied = metadata.labels.get(PROXY_NAME_LABEL).map(|name| Unproxied::Label(names.share(name)));
+    options
+}
+
+fn switch(metadata: &Metadata, annotation: &str, faults: &mut Vec<String>) -> Option<bool> {
+    let value = metadata.annotation(annotation).filter(|value| !value.is_empty())?;
+    let switch = parse_switch(value);
+    if switch.is_none() {
+        faults.push(printable(&format!("{annotation} is ignored: {value:?} is not true, false, on or off")));
+    }
+    switch
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn service(annotations: Value, external_ips: Value) -> Arc<Service> {
+        let json = json!({"metadata": {"name": "web", "namespace": "shop", "annotations": annotations}, "spec": {"externalIPs": external_ips}});
+        match decode(&json.to_string(), &Filter::default(), &mut Names::default()) {
+            Ok(Object::Service(_, Some(service))) => service,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn two_spellings_are_one_address() {
+        let service = service(json!({}), json!(["198.051.100.052", "::ffff:198.51.100.52"]));
+        assert_eq!(*service.external_ips, ["198.51.100.52".parse::<IpAddr>().unwrap()]);
+        assert_eq!(service.options, None);
+    }
+
+    #[test]
+    fn addresses_past_the_limit_are_refused_and_the_rest_served() {
+        let service = service(json!({}), (0..300).map(|host| format!("2001:db8::{host:x}")).collect());
+        assert_eq!(service.external_ips.len(), ADDRESSES_PER_SERVICE);
+        assert!(service.faults()[0].contains("2001:db8::100"), "{:?}", service.faults());
+    }
+
+    #[test]
+    fn a_bad_annotation_is_named_and_has_no_effect() {
+        let service = service(json!({NODE_SELECTOR: "zone: a", IGNORE: "maybe"}), json!([]));
+        assert_eq!(service.skipped, None);
+        assert!(service.faults()[0].contains(NODE_SELECTOR) && service.faults()[1].contains(IGNORE));
+    }
+
+    #[test]
+    fn preferred_nodes_are_read_in_any_list_form() {
+        for list in ["n2,n1", " n2, n1,", "[\"n2\", \"n1\"]", "n2\nn1\n"] {
+            let service = service(json!({PREFERRED_NODES: list}), json!([]));
+            assert_eq!(service.options.as_ref().unwrap().preferred_nodes, ["n2", "n1"]);
+        }
+    }
+}

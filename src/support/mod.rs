@@ -1,0 +1,11 @@
+//! Data structures and small routines that know nothing of addresses or Kubernetes.
+
+pub mod backoff;
+pub mod compact;
+pub mod dense;
+pub mod hash;
+pub mod interner;
+#[cfg(test)]
+pub mod seeds;
+pub mod signals;
+pub mod text;
