@@ -36,7 +36,8 @@ impl Journal {
         match *action {
             Action::Acquired { address, cause: Cause::Restored, .. } if !self.is_news(address, "restored") => {}
             Action::Acquired { address, cause, .. } => {
-                let link = placement.binding(address).and_then(|(link, _)| placement.network().link(link));
+                let link =
+                    placement.view().binding(address).and_then(|(link, _)| placement.view().network().link(link));
                 let (verb, link) =
                     (if self.dry_run { "would bind" } else { "bound" }, link.map_or("its link", |link| &link.name));
                 info!("{verb} {address} on {link}{} ({cause})", claimants(claims, address));
@@ -45,7 +46,7 @@ impl Journal {
                 self.changed(address, status.as_deref(), was_held, published, claims)
             }
             Action::Conflict { address, mac } if self.is_news(address, "conflict") => {
-                let outcome = if placement.binding(address).is_some() {
+                let outcome = if placement.view().binding(address).is_some() {
                     "we keep it and announce it again"
                 } else {
                     "we yield to it"

@@ -87,7 +87,7 @@ impl Leadership {
 
     /// Call it when this node's links or the API server's addresses have changed.
     pub fn look_around(&mut self, pipeline: &Pipeline) {
-        self.allocator.set_surroundings(&pipeline.placement.network().links, &pipeline.screen.api_server);
+        self.allocator.set_surroundings(&pipeline.placement.view().network().links, &pipeline.screen.api_server);
     }
 
     pub fn surveyed(&mut self, cluster: &Cluster, address: IpAddr, answer: Option<Mac>) {
@@ -119,7 +119,9 @@ impl Leadership {
         }
         for action in self.allocator.poll(&pipeline.cluster, &mut self.election, Instant::now()) {
             match action {
-                Action::Survey { address, interfaces } => pipeline.tell(placement::Event::Survey(address, interfaces)),
+                Action::Survey { address, interfaces } => {
+                    pipeline.tell(placement::Event::CheckAddress(address, interfaces))
+                }
                 Action::Relist(request) => watches.relist_services(request),
                 Action::WatchNamespaces => watches.need(Kind::Namespaces, background),
                 // The election has one write under way at most, so there is room.

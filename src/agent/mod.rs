@@ -106,14 +106,14 @@ impl Agent {
         let due = self.turns.run(&mut self.pipeline, receive, |pipeline, output| match output {
             Output::Order(order) => self.worker.order(order),
             Output::Send(link, frame) => {
-                if let (Ok(()), Some(link)) = (&sent, pipeline.placement.network().link(link)) {
+                if let (Ok(()), Some(link)) = (&sent, pipeline.placement.view().network().link(link)) {
                     sent = wire.borrow_mut().send(link, &frame);
                 }
             }
             Output::Report(report) => self.reporter.report(&report),
             Output::Heartbeat(departed) => self.reporter.heartbeat(departed),
-            Output::News(Action::Surveyed { address, answered }) => {
-                self.leadership.surveyed(&pipeline.cluster, address, answered)
+            Output::News(Action::AddressChecked { address, replier }) => {
+                self.leadership.surveyed(&pipeline.cluster, address, replier)
             }
             Output::News(news) => {
                 self.monitoring.count(&news);
@@ -125,7 +125,7 @@ impl Agent {
             self.monitoring.advance(&self.pipeline, &mut self.leadership.election),
             self.leadership.due(&self.pipeline),
         ];
-        Ok(others.into_iter().flatten().fold(self.started + due.since(Moment::default()), Instant::min))
+        Ok(others.into_iter().flatten().fold(self.started + due.since(Moment::START), Instant::min))
     }
 
     /// An address is announced only once its notice is read, and a whole turn for each would take seconds in all.
@@ -145,7 +145,7 @@ impl Agent {
         }
         self.pipeline.kernel_changed(notice);
         if is_network {
-            self.wire.close_missing(self.pipeline.placement.network());
+            self.wire.close_missing(self.pipeline.placement.view().network());
             self.leadership.look_around(&self.pipeline);
         }
     }
@@ -168,9 +168,10 @@ impl Agent {
     }
 
     fn read_clock(&mut self) {
-        self.pipeline.now = Moment::default() + self.started.elapsed();
+        self.pipeline.now = Moment::START + self.started.elapsed();
         let wall_clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        self.pipeline.placement.wall_clock = wall_clock.try_into().unwrap_or(u32::MAX);
+        self.pipeline.wall_clock = wall_clock.try_into().unwrap_or(u32::MAX);
+        self.pipeline.placement.set_wall_clock(self.pipeline.wall_clock);
     }
 }
 

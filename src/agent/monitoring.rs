@@ -65,8 +65,7 @@ impl Monitoring {
     /// Does what is due, and returns when more will be.
     pub fn advance(&mut self, pipeline: &Pipeline, election: &mut Election) -> Option<tokio::time::Instant> {
         let (observer, now) = (self.observer.as_mut()?, Instant::now());
-        let turn =
-            looking_at(pipeline, |view| observer.poll(view, election.leads(), now, pipeline.placement.wall_clock));
+        let turn = looking_at(pipeline, |view| observer.poll(view, election.leads(), now, pipeline.wall_clock));
         if let Some(node) = turn.lost_leader {
             election.suspect(&node, now);
         }
@@ -98,8 +97,8 @@ impl Monitoring {
         Snapshot {
             ready: pipeline.is_synced(),
             leads: election.leads(),
-            addresses: pipeline.placement.census(),
-            peers_alive: pipeline.placement.peers_alive(),
+            addresses: pipeline.placement.view().count_by_state(),
+            peers_alive: pipeline.placement.view().peers_alive(),
             pools: pools.map(|(name, status)| (name.clone(), status.used as f64, status.free as f64)).collect(),
             webhooks: self.observer.as_ref().map(Observer::deliveries).unwrap_or_default(),
         }
@@ -107,6 +106,6 @@ impl Monitoring {
 }
 
 fn looking_at<T>(pipeline: &Pipeline, look: impl FnOnce(&View) -> T) -> T {
-    let agent_runs = |node: &Name| pipeline.placement.agent_runs(node);
+    let agent_runs = |node: &Name| pipeline.placement.view().agent_runs(node);
     look(&View { cluster: &pipeline.cluster, claims: &pipeline.claims, agent_runs: &agent_runs })
 }

@@ -36,7 +36,7 @@ pub enum Output {
 
 impl Turns {
     pub fn new(address_lifetime: Duration, heartbeat_period: Duration) -> Self {
-        Turns { address_lifetime, heartbeat_period, last_renewal: None, next_heartbeat: Moment::default() }
+        Turns { address_lifetime, heartbeat_period, last_renewal: None, next_heartbeat: Moment::START }
     }
 
     /// Does all that is due at `pipeline.now`, and returns when more will be.
@@ -55,7 +55,7 @@ impl Turns {
             pipeline.tell(Event::Expired);
         }
         let placement = &mut pipeline.placement;
-        let is_timing_out = placement.timer().is_some_and(|due| due <= now);
+        let is_timing_out = placement.next_timeout().is_some_and(|due| due <= now);
         receive(is_timing_out, &mut |link, frame| placement.handle(now, Event::Heard(link, frame)));
         placement.advance(now);
 
@@ -63,7 +63,7 @@ impl Turns {
             emit(pipeline, output_for(pipeline, action));
         }
         for address in std::mem::take(&mut pipeline.touched) {
-            if let Some((link, expires)) = pipeline.placement.binding(address) {
+            if let Some((link, expires)) = pipeline.placement.view().binding(address) {
                 emit(pipeline, Output::Order(Order::Adjust(binding(pipeline, address, link, expires))));
             }
         }
@@ -84,7 +84,7 @@ impl Turns {
         }
         if self.next_heartbeat <= pipeline.now {
             self.next_heartbeat = pipeline.now + self.heartbeat_period;
-            let departed = pipeline.cluster.has_listed(Kind::Nodes).then(|| pipeline.placement.departed());
+            let departed = pipeline.cluster.has_listed(Kind::Nodes).then(|| pipeline.placement.view().departed());
             emit(pipeline, Output::Heartbeat(departed.unwrap_or_default()));
         }
         if pipeline.placement.report_due().is_some_and(|due| due <= pipeline.now) {

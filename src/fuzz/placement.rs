@@ -16,7 +16,7 @@ use crate::{
     },
     placement::{
         Config, Event, Mode,
-        rig::{LINK, OWN_MAC, Rig},
+        fixtures::{LINK, OWN_MAC, TestNode},
     },
 };
 
@@ -47,7 +47,7 @@ fn odd_event(rng: &mut Rng, addresses: &[IpAddr]) -> Option<Event> {
 fn a_node_binds_only_what_is_wanted_and_serves_it_all_once_the_noise_ends() {
     let wanted = ["198.51.100.7", "198.51.100.9", "2001:db8::7"].map(|address| address.parse().unwrap());
     run_slow(40, |rng| {
-        let (mut node, mut held_some) = (Rig::wanting(Config::for_tests(Mode::OneNode), &wanted), false);
+        let (mut node, mut held_some) = (TestNode::wanting(Config::for_tests(Mode::OneNode), &wanted), false);
         for _ in 0..rng.u8(1..80) {
             odd_event(rng, &wanted).into_iter().for_each(|event| node.tell(event));
             node.run_for(Duration::from_millis(*pick(rng, &[0, 0, 1, 20, 20, 150, 1_500])));
@@ -60,7 +60,7 @@ fn a_node_binds_only_what_is_wanted_and_serves_it_all_once_the_noise_ends() {
         // Peers are forgotten once they have also missed renewals.
         (0..31).for_each(|_| node.tell(Event::Heartbeat("n1".into(), Duration::ZERO)));
         node.run_for(Duration::from_secs(60));
-        assert_eq!(node.bound, wanted.into(), "{:?}", node.placement.census());
+        assert_eq!(node.bound, wanted.into(), "{:?}", node.placement.view().count_by_state());
         held_some
     });
 }
@@ -69,12 +69,12 @@ fn a_node_binds_only_what_is_wanted_and_serves_it_all_once_the_noise_ends() {
 fn a_full_node_refuses_more_by_name_and_takes_them_as_room_is_made() {
     let address = |number| IpAddr::V6(((0x2001_0db8_u128 << 96) + 0x1000 + number as u128).into());
     let wanted = Vec::from_iter((0..ADDRESSES_PER_NODE + 5).map(address));
-    let mut node = Rig::wanting(Config::for_tests(Mode::OneNode), &wanted);
+    let mut node = TestNode::wanting(Config::for_tests(Mode::OneNode), &wanted);
     node.run_for(Duration::from_secs(4));
-    assert_eq!(node.placement.census(), [(State::Held, ADDRESSES_PER_NODE), (State::TooMany, 5)].into());
+    assert_eq!(node.placement.view().count_by_state(), [(State::Held, ADDRESSES_PER_NODE), (State::TooMany, 5)].into());
     assert_eq!(node.bound.len(), ADDRESSES_PER_NODE);
 
     node.bound.clone().into_iter().take(3).for_each(|address| node.tell(Event::Unwanted(address)));
     node.run_for(Duration::from_millis(500));
-    assert_eq!(node.placement.census(), [(State::Held, ADDRESSES_PER_NODE), (State::TooMany, 2)].into());
+    assert_eq!(node.placement.view().count_by_state(), [(State::Held, ADDRESSES_PER_NODE), (State::TooMany, 2)].into());
 }

@@ -1,6 +1,7 @@
 //! What we keep of an EndpointSlice.
 
 use std::{
+    cmp::Ordering,
     net::{IpAddr, Ipv4Addr},
     sync::Arc,
 };
@@ -31,8 +32,8 @@ pub struct Endpoint<A = IpAddr> {
     pub health: Health,
 }
 
-/// Ordered from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// The better of two is the lesser.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Health {
     Ready,
     /// Shutting down but still serving: a last resort.
@@ -66,7 +67,28 @@ impl<A> Endpoint<A> {
     }
 }
 
+impl Ord for Health {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.rank().cmp(&other.rank())
+    }
+}
+
+impl PartialOrd for Health {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 impl Health {
+    /// Lower is better.
+    pub fn rank(self) -> u8 {
+        match self {
+            Health::Ready => 0,
+            Health::Terminating => 1,
+            Health::NotReady => 2,
+        }
+    }
+
     /// The API defines an unset `ready` or `serving` as true.
     pub fn of(ready: Option<bool>, serving: Option<bool>, terminating: Option<bool>) -> Health {
         match (ready, serving, terminating) {

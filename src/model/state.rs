@@ -92,7 +92,14 @@ impl State {
 
     /// The node will not serve the address, whoever else does or does not.
     pub fn is_refusal(self) -> bool {
-        (State::InUse..=State::NoEligibleNode).contains(&self)
+        self.rules_node_out()
+            || matches!(self, State::InUse | State::NotProxied | State::NoLocalEndpoint | State::NoEligibleNode)
+    }
+
+    /// A refusal that peers cannot work out for themselves, and that need not apply to them. They rank without the node.
+    pub fn rules_node_out(self) -> bool {
+        use State::*;
+        matches!(self, BindFailed | TooMany | NodeAddress | Gateway | ApiServer | Reserved | NotAllowed)
     }
 }
 

@@ -1,6 +1,6 @@
-//! Which nodes can hold an address, and how well. Agents and `extip explain` share these rules.
+//! Which nodes can hold an address, and how well each suits it. Agents and `extip explain` share these rules.
 
-use std::net::IpAddr;
+use std::{cmp::Ordering, net::IpAddr};
 
 use crate::model::{
     endpoints::Health,
@@ -21,49 +21,53 @@ pub struct Member<'a> {
     pub profile: &'a Profile,
 }
 
-/// Judges members for one address. Two of the rules depend on what the other members are like.
-pub struct Judge<'a> {
+/// The rules for one address. Two of them depend on what the other members are like.
+pub struct Eligibility<'a> {
     address: IpAddr,
     rules: &'a Rules,
     any_on_subnet: bool,
     any_proxy: bool,
 }
 
-pub struct Standing<'a> {
+/// A member that can hold the address.
+pub struct Eligible<'a> {
     pub link: &'a Link,
-    pub merit: Merit,
-    /// Why the node would only be a last resort.
+    pub fitness: Fitness,
+    /// Why the node would hold it only as a last resort.
     pub restriction: Option<State>,
 }
 
-/// Lower is better, field by field.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Merit {
+/// How well a node suits an address. The better of two is the lesser.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fitness {
     pub endpoint: Health,
     pub willingness: Willingness,
-    /// The position among the preferred nodes.
-    pub preference: usize,
+    /// The position among the preferred nodes, if it is one.
+    pub preference: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Willingness {
+    /// It takes new addresses.
     Takes,
+    /// It keeps what it has, as a cordoned node does.
     Keeps,
+    /// It gives up what it has, as a drained node does.
     HandsOver,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Eligibility<'a> {
     pub fn new<'m>(address: IpAddr, rules: &'a Rules, mut profiles: impl Iterator<Item = &'m Profile> + Clone) -> Self {
         let on_subnet = |profile: &Profile| {
             choose_link(&profile.links, address, &rules.interfaces)
                 .is_some_and(|link| link.subnet_of(address).is_some())
         };
         let any_on_subnet = profiles.clone().any(on_subnet);
-        Judge { address, rules, any_on_subnet, any_proxy: profiles.any(|profile| profile.proxy_healthy) }
+        Eligibility { address, rules, any_on_subnet, any_proxy: profiles.any(|profile| profile.proxy_healthy) }
     }
 
     /// The error is why the member cannot hold the address at all.
-    pub fn assess<'m>(&self, member: Member<'m>) -> Result<Standing<'m>, State> {
+    pub fn of<'m>(&self, member: Member<'m>) -> Result<Eligible<'m>, State> {
         let link =
             choose_link(&member.profile.links, self.address, &self.rules.interfaces).ok_or(State::NoInterface)?;
         if !link.carrier {
@@ -92,23 +96,59 @@ impl<'a> Judge<'a> {
             Some(state) if state.hands_over() => Willingness::HandsOver,
             Some(_) => Willingness::Keeps,
         };
-        let preference = self.rules.preferred.iter().position(|node| **node == *member.name).unwrap_or(usize::MAX);
-        Ok(Standing { link, merit: Merit { endpoint, willingness, preference }, restriction })
+        let preference = self.rules.preferred.iter().position(|node| **node == *member.name);
+        Ok(Eligible { link, fitness: Fitness { endpoint, willingness, preference }, restriction })
     }
 }
 
-/// Why a holder of merit `ours` hands over to a node of merit `theirs`, which `extip rebalance` may have `requested`.
-///
-/// A move resets connections, so a node that is merely ranked higher is no reason.
-pub fn reason_to_move(ours: Merit, theirs: Merit, requested: bool) -> Option<Cause> {
-    if theirs.endpoint != ours.endpoint {
-        (theirs.endpoint < ours.endpoint).then_some(Cause::Endpoints)
-    } else if ours.willingness == Willingness::HandsOver && theirs.willingness != Willingness::HandsOver {
-        Some(Cause::Drained)
-    } else if theirs.willingness == Willingness::Takes && theirs.preference < ours.preference {
-        Some(Cause::Preferred)
-    } else {
-        (requested && theirs.willingness == Willingness::Takes && theirs.preference == ours.preference)
-            .then_some(Cause::Rebalanced)
+impl Willingness {
+    /// Lower is better.
+    fn rank(self) -> u8 {
+        match self {
+            Willingness::Takes => 0,
+            Willingness::Keeps => 1,
+            Willingness::HandsOver => 2,
+        }
+    }
+}
+
+impl Fitness {
+    /// Why a holder of this fitness hands over to `other`, which `extip rebalance` may have `requested`.
+    ///
+    /// A move resets connections, so it is no reason that the other is merely ranked higher.
+    pub fn reason_to_move(self, other: Fitness, requested: bool) -> Option<Cause> {
+        let takes = other.willingness == Willingness::Takes;
+        if other.endpoint != self.endpoint {
+            (other.endpoint.rank() < self.endpoint.rank()).then_some(Cause::Endpoints)
+        } else if self.willingness == Willingness::HandsOver && other.willingness != Willingness::HandsOver {
+            Some(Cause::Drained)
+        } else if takes && other.preference_rank() < self.preference_rank() {
+            Some(Cause::Preferred)
+        } else {
+            (requested && takes && other.preference == self.preference).then_some(Cause::Rebalanced)
+        }
+    }
+
+    /// Where every node may hold an address: whether to leave it to `other`. Willingness counts only if `is_reluctant`.
+    pub fn gives_way_to(self, other: Fitness, is_reluctant: bool) -> bool {
+        let is_less_willing = is_reluctant && other.willingness.rank() < self.willingness.rank();
+        other.endpoint.rank() < self.endpoint.rank() || (other.endpoint == self.endpoint && is_less_willing)
+    }
+
+    fn preference_rank(self) -> usize {
+        self.preference.unwrap_or(usize::MAX)
+    }
+}
+
+impl Ord for Fitness {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let key = |fitness: &Fitness| (fitness.endpoint.rank(), fitness.willingness.rank(), fitness.preference_rank());
+        key(self).cmp(&key(other))
+    }
+}
+
+impl PartialOrd for Fitness {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }

@@ -15,23 +15,23 @@ use crate::model::{
 
 #[derive(Debug)]
 pub enum Event {
-    /// An address with our mark was on a link at start. It is kept until `Wanted` or `Unwanted` says more.
+    /// An address with our mark was on a link at start. It is kept until `Wanted` or `Unwanted` comes for it.
     Found {
         address: IpAddr,
         link: LinkIndex,
         expires: bool,
     },
-    /// Services claim the address. The error is why it must never be bound.
+    /// The address should be served, under these rules. The error is why it must never be bound.
     Wanted(IpAddr, Result<Rules, State>),
     Unwanted(IpAddr),
-    /// Asks whether anything on the link answers for an address, with the pool's interfaces.
-    Survey(IpAddr, Vec<Name>),
+    /// The allocator asks whether anything replies for an address, on the link that its pool's interfaces allow.
+    CheckAddress(IpAddr, Vec<Name>),
     /// The first lists are in. Nodes that have yet to report get a moment to do so.
     Synced,
 
     Node(Name, Option<Arc<Node>>),
     Report(Name, Option<Arc<Report>>),
-    /// The stored report may not be the one that this node last wrote.
+    /// The stored report may not be the one that this node last wrote, as after a restore of etcd.
     RewriteReport,
     /// Whether a node says that it cannot write its report.
     ReportStale(Name, bool),
@@ -68,7 +68,7 @@ pub enum Action {
     Send(LinkIndex, Frame),
 
     /// The address's state on this node changed; it has no status once nothing claims it.
-    /// It is `published` if it is held, or a reason that no node serves it.
+    /// The status is `published` in the report if the address is held, or if it says why no node serves it.
     Changed {
         address: IpAddr,
         status: Option<Arc<Status>>,
@@ -86,9 +86,10 @@ pub enum Action {
         address: IpAddr,
         mac: Mac,
     },
-    Surveyed {
+    /// The result of `CheckAddress`.
+    AddressChecked {
         address: IpAddr,
-        answered: Option<Mac>,
+        replier: Option<Mac>,
     },
     Notice(Notice),
 }

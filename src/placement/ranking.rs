@@ -1,16 +1,17 @@
-//! Puts the nodes that could hold an address in an order that every node arrives at alike.
+//! Puts the nodes that could hold an address in an order that every node arrives at alike. A pure function.
 
 use std::net::IpAddr;
 
 use super::{
-    Placement,
-    eligibility::{Judge, Member, Merit},
-    peers::PeerId,
+    detection::PeerStatus,
+    eligibility::{Eligibility, Fitness, Member},
+    membership::{Membership, Peer, PeerId, RingPlace},
 };
 use crate::{
     model::{
         address::to_number,
-        network::{LinkIndex, choose_link},
+        network::{Link, LinkIndex, choose_link},
+        report::Profile,
         rules::Rules,
         state::State,
     },
@@ -19,99 +20,154 @@ use crate::{
 
 /// How many nodes watch a holder closely, and share its addresses when it goes.
 ///
-/// They are its neighbours on a ring, so that a node watches about this many however large the cluster is.
+/// They are its neighbours on the ring, so each node watches about this many, however large the cluster is.
 pub const STANDBYS: usize = 3;
 
-pub struct Ranking {
-    pub own: Result<Own, State>,
+pub struct Ranking<'a> {
+    /// The error is why this node cannot hold the address.
+    pub own: Result<OwnPlace, State>,
     /// The peers that could take the address now, in no order. The holder is not among them.
     pub others: Vec<Candidate>,
-    /// The holder's node does not answer on the link.
     pub holder_is_dead: bool,
-    /// Peers that would be among `others` if they answered on the link.
+    /// How many peers would be among `others` if they replied on the link.
     pub unreachable: usize,
+    /// Peers that were presumed alive only because no one has asked them yet, each with its side of the link.
+    pub unmonitored: Vec<(PeerId, &'a Link)>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Own {
+pub struct OwnPlace {
     pub link: LinkIndex,
     pub place: Place,
     pub restriction: Option<State>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 pub struct Candidate {
-    pub place: Place,
     pub peer: PeerId,
+    pub place: Place,
 }
 
-/// Lower is better.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 pub struct Place {
-    pub merit: Merit,
+    pub fitness: Fitness,
+    /// 0 for the holder's standbys, 1 for as many nodes after those, and so on.
     distance_from_holder: usize,
     /// Rendezvous hashing, which spreads addresses evenly.
-    lot: u64,
+    hash: u64,
 }
 
-impl Ranking {
+/// `holder` is the peer that has the address, or had it last. `status` is what failure detection says of a peer on
+/// the address's link; without it, as on a link that has no ARP, a holder is dead when its agent is gone.
+pub fn rank<'a>(
+    address: IpAddr,
+    rules: &Rules,
+    holder: Option<PeerId>,
+    own_profile: &Profile,
+    membership: &'a Membership,
+    status: Option<impl Fn(PeerId) -> PeerStatus>,
+) -> Ranking<'a> {
+    let profiles = membership.peers().map(|(_, peer)| &peer.report.profile);
+    let eligibility = Eligibility::new(address, rules, [own_profile].into_iter().chain(profiles));
+    let members = membership.peers().len() + 1;
+    let holder_position = holder.and_then(|id| membership.peer(id)).map(|peer| peer.ring.position);
+    let number = to_number(address);
+    let seed = mix(mix((number >> 64) as u64) ^ number as u64);
+    let place = |fitness, ring: RingPlace| Place {
+        fitness,
+        distance_from_holder: holder_position
+            .map_or(0, |from| (ring.position + members - from - 1) % members / STANDBYS),
+        hash: mix(seed ^ ring.hash),
+    };
+    let own = eligibility.of(Member { name: membership.own_name(), node: membership.own_node(), profile: own_profile });
+    let own = own.map(|own| OwnPlace {
+        link: own.link.index,
+        place: place(own.fitness, membership.own_ring()),
+        restriction: own.restriction,
+    });
+
+    let (mut others, mut holder_is_dead, mut unreachable, mut unmonitored) = (Vec::new(), false, 0, Vec::new());
+    let mut is_dead = |id, link| {
+        let status = status.as_ref()?(id);
+        unmonitored.extend((!status.is_monitored).then_some((id, link)));
+        Some(status.is_dead)
+    };
+    for (id, peer) in membership.peers() {
+        if Some(id) == holder {
+            let link = choose_link(&peer.report.profile.links, address, &rules.interfaces);
+            holder_is_dead = link.and_then(|link| is_dead(id, link)).unwrap_or(peer.agent_is_gone());
+        } else if would_take(peer, address)
+            && let Ok(eligible) = eligibility.of(member(peer))
+        {
+            if is_dead(id, eligible.link) == Some(true) {
+                unreachable += 1;
+            } else {
+                others.push(Candidate { peer: id, place: place(eligible.fitness, peer.ring) });
+            }
+        }
+    }
+    Ranking { own, others, holder_is_dead, unreachable, unmonitored }
+}
+
+impl Ranking<'_> {
     /// How many nodes come before this one.
-    pub fn rank(&self, own: Own) -> usize {
-        self.others.iter().filter(|other| other.place < own.place).count()
+    pub fn position_of(&self, own: OwnPlace) -> usize {
+        self.others.iter().filter(|other| other.place.order() < own.place.order()).count()
     }
 }
 
-impl Placement {
-    /// `holder` is the peer that has the address, or had it last.
-    pub(super) fn rank(&mut self, address: IpAddr, rules: &Rules, holder: Option<PeerId>, every_node: bool) -> Ranking {
-        let profiles = self.peers.iter().map(|(_, peer)| &peer.report.profile);
-        let judge = Judge::new(address, rules, [&self.profile].into_iter().chain(profiles));
-        let members = self.peers.iter().len() + 1;
-        let anchor = holder.and_then(|id| self.peers.get(id)).map(|peer| peer.position);
-        let number = to_number(address);
-        let seed = mix(mix((number >> 64) as u64) ^ number as u64);
-        let place = |merit, position: usize, hash: u64| Place {
-            merit,
-            distance_from_holder: anchor.map_or(0, |anchor| (position + members - anchor - 1) % members / STANDBYS),
-            lot: mix(seed ^ hash),
-        };
+impl Place {
+    /// The lesser comes first.
+    pub fn order(self) -> impl Ord {
+        (self.fitness, self.distance_from_holder, self.hash)
+    }
+}
 
-        let myself = Member {
-            name: &self.config.node,
-            node: self.nodes.get(&self.config.node).map(|node| &**node),
-            profile: &self.profile,
-        };
-        let own = judge.assess(myself).map(|standing| Own {
-            link: standing.link.index,
-            place: place(standing.merit, self.peers.own_position, self.peers.own_hash),
-            restriction: standing.restriction,
-        });
-        let own_link = choose_link(&self.profile.links, address, &rules.interfaces);
-        let wire = own_link.filter(|link| link.mac.is_some() && link.carrier && !every_node && !self.config.passive);
+fn would_take(peer: &Peer, address: IpAddr) -> bool {
+    !peer.agent_is_gone() && !peer.report.get(address).is_some_and(|entry| entry.status.state.rules_node_out())
+}
 
-        let mut ranking = Ranking { own, others: Vec::new(), holder_is_dead: false, unreachable: 0 };
-        for (id, peer) in self.peers.iter() {
-            let agent_is_gone = self.peers.agent_is_gone(peer);
-            if Some(id) == holder {
-                let theirs = choose_link(&peer.report.profile.links, address, &rules.interfaces);
-                ranking.holder_is_dead = match (wire, theirs) {
-                    (Some(ours), Some(theirs)) => self.liveness.is_dead(ours, id, theirs),
-                    _ => agent_is_gone,
-                };
-                continue;
-            }
-            // A stranger that answers is everyone's problem, so it does not rule a peer out.
-            let refuses = |state: State| (State::BindFailed..=State::NotAllowed).contains(&state);
-            if agent_is_gone || peer.report.get(address).is_some_and(|entry| refuses(entry.status.state)) {
-                continue;
-            }
-            let Ok(standing) = judge.assess(peer.member()) else { continue };
-            if wire.is_some_and(|ours| self.liveness.is_dead(ours, id, standing.link)) {
-                ranking.unreachable += 1;
-            } else {
-                ranking.others.push(Candidate { place: place(standing.merit, peer.position, peer.hash), peer: id });
-            }
+fn member(peer: &Peer) -> Member<'_> {
+    Member { name: &peer.name, node: peer.node.as_deref(), profile: &peer.report.profile }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::BTreeSet, time::Duration};
+
+    use super::*;
+    use crate::placement::{
+        fixtures::{peer_report, v4},
+        time::Moment,
+    };
+
+    const NODES: [&str; 8] = ["n1", "n2", "n3", "n4", "n5", "n6", "n7", "n8"];
+
+    /// The position that `node` gives itself.
+    fn position(node: &str, address: IpAddr, rules: &Rules, holder: Option<&str>, dead: Option<&str>) -> usize {
+        let mut membership = Membership::new(node.into(), Duration::from_secs(10));
+        for peer in NODES.into_iter().filter(|peer| *peer != node) {
+            membership.set_report(&peer.into(), peer_report(None), Moment::START);
         }
-        ranking
+        membership.arrange_ring();
+        let [holder, dead] = [holder, dead].map(|name| membership.id_of(name?));
+        let status = |id| PeerStatus { is_dead: Some(id) == dead, is_monitored: true };
+        let ranking = rank(address, rules, holder, &peer_report(None).profile, &membership, Some(status));
+        ranking.position_of(ranking.own.unwrap())
+    }
+
+    #[test]
+    fn all_nodes_arrive_at_one_order_in_which_a_preferred_node_is_first_and_a_dead_one_has_no_place() {
+        let rules = Rules { preferred: vec!["n5".into(), "n2".into()], ..Rules::default() };
+        let positions = NODES.map(|node| position(node, v4(7), &rules, None, None));
+        assert_eq!((positions[4], positions[1], BTreeSet::from(positions)), (0, 1, (0..8).collect()));
+        assert_eq!(position("n2", v4(7), &rules, None, Some("n5")), 0);
+    }
+
+    #[test]
+    fn a_holders_addresses_are_shared_among_its_three_standbys() {
+        let is_first = |node: &&str, host| position(node, v4(host), &Rules::default(), Some("n1"), None) == 0;
+        let firsts = (50..100).flat_map(|host| NODES[1..].iter().filter(move |node| is_first(node, host)));
+        assert_eq!(firsts.collect::<BTreeSet<_>>().len(), STANDBYS);
     }
 }

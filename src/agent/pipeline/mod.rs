@@ -23,6 +23,8 @@ pub struct Pipeline {
     pub placement: Placement,
     pub screen: Screen,
     pub now: Moment,
+    /// Seconds since 1970.
+    pub wall_clock: u32,
     /// Held addresses whose Services changed, so that their ports may have.
     pub touched: Vec<IpAddr>,
     node: Name,
@@ -40,7 +42,8 @@ impl Pipeline {
             claims: Claims::default(),
             placement,
             screen,
-            now: Moment::default(),
+            now: Moment::START,
+            wall_clock: 0,
             touched: Vec::new(),
             node,
             knows_proxy: false,
@@ -58,7 +61,7 @@ impl Pipeline {
     /// The kernel or the Node object shows it as this node's own address.
     pub fn is_own(&self, address: IpAddr) -> bool {
         let mut listed = self.cluster.nodes.get(&self.node).into_iter().flat_map(|node| &node.addresses);
-        listed.any(|(own, _)| *own == address) || self.placement.network().owner_of(address).is_some()
+        listed.any(|(own, _)| *own == address) || self.placement.view().network().owner_of(address).is_some()
     }
 
     pub fn tell(&mut self, event: Event) {
@@ -149,7 +152,7 @@ impl Pipeline {
             let links = network.links.iter().filter(|link| !link.addresses.is_empty() || !link.gateways.is_empty());
             links.map(|link| (link.addresses.clone(), link.gateways.clone())).collect()
         };
-        let matters = screened_by(&network) != screened_by(self.placement.network());
+        let matters = screened_by(&network) != screened_by(self.placement.view().network());
         self.tell(Event::Network(network));
         if matters {
             self.want_all();
@@ -171,7 +174,7 @@ impl Pipeline {
         self.learn_node_addresses();
         self.synced = true;
         self.tell(Event::Synced);
-        let adopted: Vec<IpAddr> = self.placement.addresses().collect();
+        let adopted: Vec<IpAddr> = self.placement.view().addresses().collect();
         self.want_all();
         self.reconsider(adopted);
     }
@@ -199,7 +202,7 @@ impl Pipeline {
 
     fn learn_node_addresses(&mut self) {
         let changed =
-            self.screen.learn_nodes(&self.cluster, |address, node| self.placement.is_mistaken_by(node, address));
+            self.screen.learn_nodes(&self.cluster, |address, node| self.placement.view().is_mistaken_by(node, address));
         for &address in changed.iter().filter(|address| self.claims.is_claimed(**address)) {
             if let Some(mistake) = self.screen.mistaken(address) {
                 let (node, setting) = (&mistake.node, mistake.source.setting_to_pin());
@@ -218,7 +221,7 @@ impl Pipeline {
         for address in addresses {
             if self.claims.is_claimed(address) {
                 self.want(address);
-                self.touched.extend(self.placement.binding(address).map(|_| address));
+                self.touched.extend(self.placement.view().binding(address).map(|_| address));
             } else if self.cluster.is_listing(Kind::Services) || self.cluster.is_listing(Kind::AddressPools) {
                 self.in_limbo.insert(address);
             } else {
@@ -239,7 +242,7 @@ impl Pipeline {
         }
         let proxied = self.claims.services(&self.cluster, address).any(|service| service.is_proxied());
         let refusal =
-            self.screen.refusal(address, self.placement.network()).or((!proxied).then_some(State::NotProxied));
+            self.screen.refusal(address, self.placement.view().network()).or((!proxied).then_some(State::NotProxied));
         self.tell(Event::Wanted(
             address,
             refusal.map_or_else(|| Ok(claims::rules(&self.cluster, &self.claims, address)), Err),

@@ -118,7 +118,7 @@ impl Agent {
     /// Takes a turn after it has run for `age` by its own clock. Returns its outputs, and its age at the next turn.
     pub fn turn(&mut self, age: Duration, updates: Vec<Update>) -> (Vec<Output>, Duration) {
         let (pipeline, mut outputs) = (&mut self.pipeline, Vec::new());
-        pipeline.now = Moment::default() + age;
+        pipeline.now = Moment::START + age;
         self.notices.drain(..).for_each(|notice| pipeline.kernel_changed(notice));
         for update in updates {
             pipeline.cluster.apply(update).iter().for_each(|change| pipeline.changed(change));
@@ -126,6 +126,6 @@ impl Agent {
         let receive =
             |_, heard: &mut dyn FnMut(_, _)| self.frames.drain(..).for_each(|(link, frame)| heard(link, frame));
         let due = self.turns.run(pipeline, receive, |_, output| outputs.push(output));
-        (outputs, due.since(Moment::default()))
+        (outputs, due.since(Moment::START))
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     cli::{Cli, DrainFlags},
     kubernetes::{client::escape, store::Kind},
     model::{Name, node::DRAIN_ANNOTATION, state::State},
-    placement::eligibility::{Merit, reason_to_move},
+    placement::eligibility::Fitness,
 };
 
 /// An agent gathers new addresses for a moment before it reports them.
@@ -169,20 +169,22 @@ fn unbound_though_every_node_holds(view: &View, node: &Name) -> Option<IpAddr> {
     view.claims.addresses().find(|address| {
         let summary = view.summary(*address);
         let is_everywhere = summary.source.is_some_and(|(_, entry)| entry.status.every_node);
-        is_everywhere && !summary.holders.contains(&node) && best_merit_of(&view.contenders(*address), node).is_some()
+        is_everywhere && !summary.holders.contains(&node) && best_fitness_of(&view.contenders(*address), node).is_some()
     })
 }
 
-/// The node's merit, if no node has a better one.
-fn best_merit_of(contenders: &[Contender], node: &Name) -> Option<Merit> {
-    let merit = contenders.iter().find(|contender| contender.node == node)?.merit?;
-    contenders.iter().filter_map(|contender| contender.merit).all(|other| merit <= other).then_some(merit)
+/// The node's fitness, if no node has a better one.
+fn best_fitness_of(contenders: &[Contender], node: &Name) -> Option<Fitness> {
+    let fitness = contenders.iter().find(|contender| contender.node == node)?.fitness?;
+    contenders.iter().filter_map(|contender| contender.fitness).all(|other| fitness <= other).then_some(fitness)
 }
 
 /// True if `node` is now the best place for an address, by enough for its holder to let go.
 fn returns(contenders: &[Contender], holder: &Name, node: &Name) -> bool {
-    let held_with = contenders.iter().find(|contender| contender.node == holder).and_then(|holder| holder.merit);
-    held_with.zip(best_merit_of(contenders, node)).is_some_and(|(own, best)| reason_to_move(own, best, false).is_some())
+    let held_with = contenders.iter().find(|contender| contender.node == holder).and_then(|holder| holder.fitness);
+    held_with
+        .zip(best_fitness_of(contenders, node))
+        .is_some_and(|(own, best)| own.reason_to_move(best, false).is_some())
 }
 
 /// Why waiting for `holder` to hand the address over would be in vain.
@@ -198,11 +200,11 @@ fn obstacle(view: &View, address: IpAddr, holder: &Name) -> Option<String> {
         return Some(format!("it was let go, but no node is known to have it, and {stale}"));
     }
     let (own, others): (Vec<_>, Vec<_>) = view.contenders(address).into_iter().partition(|of| of.node == holder);
-    let own = own.first().and_then(|holder| holder.merit);
+    let own = own.first().and_then(|holder| holder.fitness);
     if others
         .iter()
-        .filter_map(|other| other.merit)
-        .any(|merit| own.is_none_or(|own| reason_to_move(own, merit, false).is_some()))
+        .filter_map(|other| other.fitness)
+        .any(|fitness| own.is_none_or(|own| own.reason_to_move(fitness, false).is_some()))
     {
         return None;
     }

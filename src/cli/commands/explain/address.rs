@@ -62,7 +62,7 @@ impl AddressStory {
             }
             _ if no_subnet => Some(no_subnet_fix(address).to_owned()),
             State::Pending | State::NoEligibleNode
-                if !contenders.is_empty() && contenders.iter().all(|of| of.merit.is_none()) =>
+                if !contenders.is_empty() && contenders.iter().all(|of| of.fitness.is_none()) =>
             {
                 fix_for_any_node(&nodes)
             }

@@ -145,8 +145,8 @@ fn moves(view: &View) -> anyhow::Result<Vec<Move>> {
     let place = |address| {
         let holder = number(view.sole_holder(address)?)?;
         let contenders = view.contenders(address);
-        let best = contenders.iter().filter_map(|contender| contender.merit).min();
-        let equals = contenders.iter().filter(|contender| contender.merit == best);
+        let best = contenders.iter().filter_map(|contender| contender.fitness).min();
+        let equals = contenders.iter().filter(|contender| contender.fitness == best);
         let mut candidates: Vec<usize> = equals.filter_map(|contender| number(contender.node)).collect();
         let is_settled = view.summary(address).state == State::Held && candidates.contains(&holder);
         if !is_settled || best.is_none_or(|best| best.willingness != Willingness::Takes) {

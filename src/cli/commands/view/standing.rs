@@ -6,14 +6,14 @@ use super::View;
 use crate::{
     claims::rules,
     model::{Name, report::Report, state::State},
-    placement::eligibility::{Judge, Member, Merit},
+    placement::eligibility::{Eligibility, Fitness, Member},
 };
 
 /// A node whose agent is running, and whose report is up to date.
 pub struct Contender<'a> {
     pub node: &'a Name,
     /// Unset if the node cannot hold the address at all.
-    pub merit: Option<Merit>,
+    pub fitness: Option<Fitness>,
     /// Why it cannot, or would only as a last resort.
     pub obstacle: Option<State>,
 }
@@ -28,22 +28,22 @@ impl View {
             .filter(|node| self.is_current(node))
             .filter_map(|node| Some((node, self.report(node)?)))
             .collect();
-        let judge = Judge::new(address, &rules, reports.iter().map(|(_, report)| &report.profile));
+        let eligibility = Eligibility::new(address, &rules, reports.iter().map(|(_, report)| &report.profile));
         let contender = |(node, report): (_, &Report)| {
             let name: &Name = node;
             let member =
                 Member { name, node: self.cluster.nodes.get(name).map(|node| &**node), profile: &report.profile };
             let refusal = report.get(address).map(|entry| entry.status.state).filter(|state| state.is_refusal());
-            let (merit, obstacle) = match (judge.assess(member), refusal) {
+            let (fitness, obstacle) = match (eligibility.of(member), refusal) {
                 // That no node can hold it says nothing about this one.
                 (Err(state), None | Some(State::NoEligibleNode | State::NoLocalEndpoint)) => (None, Some(state)),
                 (_, Some(refusal)) => (None, Some(refusal)),
                 (Ok(standing), None) if report.profile.cut_off.contains(&standing.link.name) => {
                     (None, Some(State::Unreachable))
                 }
-                (Ok(standing), None) => (Some(standing.merit), standing.restriction),
+                (Ok(standing), None) => (Some(standing.fitness), standing.restriction),
             };
-            Contender { node, merit, obstacle }
+            Contender { node, fitness, obstacle }
         };
         reports.into_iter().map(contender).collect()
     }

@@ -1,19 +1,27 @@
-//! One node's placement on a fake clock, with a kernel that does all that it is asked.
+//! For tests: one node's placement on a fake clock, with a kernel that does all that it is asked, and a peer's data.
 
-use std::{collections::BTreeSet, net::IpAddr, time::Duration};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{Action, Config, Event, Mode, Moment, Placement};
 use crate::model::{
     frame::Frame,
     mac::Mac,
     network::{Link, LinkIndex, Network},
+    report::{Entry, Profile, Report, ReportBuilder, Status},
     rules::Rules,
 };
 
 pub const LINK: LinkIndex = 2;
 pub const OWN_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
+pub const PEER_MAC: Mac = Mac([2, 0, 0, 0, 0, 2]);
+pub const ADDRESS: IpAddr = v4(7);
 
-pub struct Rig {
+pub struct TestNode {
     pub placement: Placement,
     pub now: Moment,
     pub bound: BTreeSet<IpAddr>,
@@ -33,14 +41,14 @@ impl Config {
     }
 }
 
-impl Rig {
-    pub fn wanting(config: Config, addresses: &[IpAddr]) -> Rig {
+impl TestNode {
+    pub fn wanting(config: Config, addresses: &[IpAddr]) -> TestNode {
         let (now, bound, sent) = Default::default();
-        let mut rig = Rig { placement: Placement::new(config), now, bound, sent };
-        rig.tell(Event::Network(Network { links: vec![link(OWN_MAC, 3)], ..Network::default() }));
-        addresses.iter().for_each(|address| rig.want(*address));
-        rig.tell(Event::Synced);
-        rig
+        let mut node = TestNode { placement: Placement::new(config), now, bound, sent };
+        node.tell(Event::Network(network(link(OWN_MAC, 3))));
+        addresses.iter().for_each(|address| node.want(*address));
+        node.tell(Event::Synced);
+        node
     }
 
     pub fn want(&mut self, address: IpAddr) {
@@ -87,4 +95,19 @@ pub fn link(mac: Mac, host: u8) -> Link {
         default_v4: true,
         ..Link::default()
     }
+}
+
+pub fn network(only: Link) -> Network {
+    Network { links: vec![only], ..Network::default() }
+}
+
+pub const fn v4(host: u8) -> IpAddr {
+    IpAddr::V4(Ipv4Addr::new(198, 51, 100, host))
+}
+
+/// The report of a peer with `PEER_MAC`. `status` is what it says of `ADDRESS`, under term 1.
+pub fn peer_report(status: Option<Status>) -> Arc<Report> {
+    let mut builder = ReportBuilder::default();
+    status.iter().for_each(|status| builder.add(Entry { address: ADDRESS, status, term: 1, since: 0 }));
+    Arc::new(builder.finish(Profile { links: vec![link(PEER_MAC, 4)], ..Profile::default() }))
 }

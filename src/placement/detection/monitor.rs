@@ -1,0 +1,222 @@
+//! Whether one peer's kernel replies on one link.
+
+use std::net::IpAddr;
+
+use crate::{
+    model::{
+        frame::{Body, Tag},
+        mac::Mac,
+        network::Link,
+    },
+    placement::{
+        layer2::Outgoing,
+        time::Moment,
+        timers::{DEAD_PEER_ECHO, LONG_DEAD, Timers},
+    },
+};
+
+/// All of these must fail after a miss. At 10% loss each way, that happens once in two billion tries.
+const RETRIES: u8 = 12;
+/// A peer whose echo is blocked gets ARP or NDP requests, this many times more slowly, because switches limit those.
+const SLOWDOWN: u32 = 10;
+
+#[derive(Debug, Default)]
+pub struct Monitor {
+    /// Unset after either node's links have changed.
+    pub paths: Option<Paths>,
+    /// How many of this peer's addresses we stand by for. With none, it is only visited now and then.
+    pub standbys: u32,
+    pub dead_since: Option<Moment>,
+    pub due: Option<Moment>,
+    /// When we began to check that we are not the one who is cut off. Only replies after that are proof.
+    pub isolation_check_since: Option<Moment>,
+    pub echo: EchoState,
+    /// Echoes sent since the last reply. We count these instead of time, so that our own stall accuses no one.
+    unanswered: u8,
+    /// Which of the paths the last echo took.
+    path: usize,
+    /// Who has replied to our ARP or NDP requests in this run of retries.
+    kernel_replied: bool,
+    agent_replied: bool,
+    /// The run before this one also got replies to those, and none to an echo.
+    echo_failed_before: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum EchoState {
+    #[default]
+    Untried,
+    Works,
+    Blocked,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replier {
+    /// Or a switch that replies for dead hosts.
+    Kernel,
+    Agent,
+}
+
+/// How to reach a peer on a link.
+#[derive(Debug)]
+pub struct Paths {
+    to: Mac,
+    /// Our address and the peer's: IPv4 if we share a subnet, then IPv6 link-local.
+    addresses: Vec<(IpAddr, IpAddr)>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum EchoResult {
+    Waiting,
+    /// Half of the retries have failed, so we must check that we are not the one who is cut off.
+    CheckIsolation,
+    Dead,
+    Blocked,
+}
+
+impl Paths {
+    pub fn between(ours: &Link, theirs: &Link) -> Paths {
+        let own_v4 = ours.addresses.iter().filter(|own| own.is_ipv4());
+        let mut v4 = own_v4.filter_map(|own| {
+            // A /32 is likely another tool's floating address, which may leave the peer at any time.
+            let nearby = theirs.addresses.iter().filter(|other| own.contains(other.ip()));
+            nearby.min_by_key(|other| !other.contains(own.ip())).map(|other| (own.ip(), other.ip()))
+        });
+        let v6 = ours.link_local.zip(theirs.link_local).map(|(own, other)| (own.into(), other.into()));
+        let addresses = v4.next().into_iter().chain(v6).filter(|_| theirs.mac.is_some()).collect();
+        Paths { to: theirs.mac.unwrap_or_default(), addresses }
+    }
+}
+
+impl Monitor {
+    /// False if the two nodes have no addresses on the link to send echoes between.
+    pub fn is_usable(&self) -> bool {
+        self.paths.as_ref().is_some_and(|paths| !paths.addresses.is_empty())
+    }
+
+    /// Call it when `due` has come.
+    pub fn poll(&mut self, now: Moment, timers: Timers, send: &mut impl FnMut(Outgoing)) -> EchoResult {
+        if !self.is_usable() {
+            self.presume_alive(now, timers);
+            return EchoResult::Waiting;
+        }
+        if let Some(since) = self.dead_since {
+            self.unanswered = self.unanswered.wrapping_add(1);
+            let requests_every = if now.since(since) < LONG_DEAD { 2 } else { 16 };
+            self.send_echo(self.unanswered.is_multiple_of(requests_every), send);
+            self.due = Some(now + DEAD_PEER_ECHO);
+            return EchoResult::Waiting;
+        }
+        if self.unanswered > RETRIES {
+            return self.conclude(now);
+        }
+        let blocked = self.echo == EchoState::Blocked;
+        // A request also refreshes the peer's neighbour entry for us, without which it cannot reply to an echo.
+        self.send_echo(blocked || self.unanswered % 3 == 2, send);
+        self.due = Some(match (self.unanswered, self.due) {
+            _ if blocked => now + timers.retry * SLOWDOWN,
+            // Timers fire up to two milliseconds late, which must not add up over a run.
+            (1.., Some(planned)) => (planned + timers.retry).max(now + timers.retry / 2),
+            _ => now + timers.echo_timeout,
+        });
+        self.unanswered += 1;
+        if self.unanswered == RETRIES / 2 {
+            self.isolation_check_since.get_or_insert(now);
+        }
+        let checks = self.unanswered >= RETRIES / 2 && self.unanswered.is_multiple_of(3);
+        if checks { EchoResult::CheckIsolation } else { EchoResult::Waiting }
+    }
+
+    pub fn send_echo(&mut self, with_request: bool, send: &mut impl FnMut(Outgoing)) {
+        let Some(paths) = self.paths.as_ref().filter(|paths| !paths.addresses.is_empty()) else { return };
+        // Retries take turns among the paths, and the one that gets a reply stays in use.
+        self.path = (self.path + usize::from(self.unanswered > 0)) % paths.addresses.len();
+        let (source, target) = paths.addresses[self.path];
+        let frame = |body, tag| Outgoing { to: paths.to, body, tag };
+        if with_request {
+            send(frame(Body::Request { source: Some(source), target }, Some(Tag::Agent)));
+        }
+        send(frame(Body::Echo { source, target }, None));
+    }
+
+    /// Takes in an ARP or NDP reply, and returns whether it shows that the peer is alive.
+    pub fn reply_heard(&mut self, from: Replier, lease_renewed_at: Moment) -> bool {
+        self.kernel_replied = true;
+        self.agent_replied |= from == Replier::Agent;
+        let is_back = |died| from == Replier::Agent || lease_renewed_at > died;
+        self.echo == EchoState::Blocked || self.dead_since.is_some_and(is_back)
+    }
+
+    /// Forgets any verdict and any run of retries.
+    pub fn presume_alive(&mut self, now: Moment, timers: Timers) {
+        (self.dead_since, self.isolation_check_since, self.unanswered) = (None, None, 0);
+        (self.kernel_replied, self.agent_replied, self.echo_failed_before) = (false, false, false);
+        let period = if self.echo == EchoState::Blocked { timers.echo * SLOWDOWN } else { timers.echo };
+        self.due = (self.standbys > 0).then(|| now.next_multiple(period));
+    }
+
+    fn conclude(&mut self, now: Moment) -> EchoResult {
+        // Where echo has worked before, a reply without an agent's tag may be a switch's.
+        let is_alive = if self.echo == EchoState::Works { self.agent_replied } else { self.kernel_replied };
+        (self.kernel_replied, self.agent_replied, self.unanswered, self.due) = (false, false, 0, Some(now));
+        if !is_alive {
+            self.dead_since = Some(now);
+            return EchoResult::Dead;
+        }
+        self.isolation_check_since = None;
+        // One such run may be the end of a brief outage.
+        if !std::mem::replace(&mut self.echo_failed_before, true) {
+            return EchoResult::Waiting;
+        }
+        self.echo = EchoState::Blocked;
+        EchoResult::Blocked
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn link(addresses: &[&str]) -> Link {
+        let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
+        Link { mac: Some(Mac([2; 6])), addresses, ..Link::default() }
+    }
+
+    /// Echoes get no reply, every timer fires so late, and `replier` replies to every request.
+    fn verdict(echo: EchoState, replier: Option<Replier>, lateness: Duration) -> (EchoResult, Duration) {
+        let paths = Paths::between(&link(&["198.51.100.11/24"]), &link(&["198.51.100.12/24"]));
+        let (mut monitor, mut now) = (Monitor { paths: Some(paths), echo, ..Monitor::default() }, Moment::START);
+        loop {
+            match monitor.poll(now, Timers::new(Duration::from_millis(300)), &mut drop) {
+                result @ (EchoResult::Dead | EchoResult::Blocked) => return (result, now.since(Moment::START)),
+                _ => now = monitor.due.unwrap() + lateness,
+            }
+            replier.into_iter().for_each(|replier| _ = monitor.reply_heard(replier, Moment::START));
+        }
+    }
+
+    #[test]
+    fn late_timers_neither_add_up_nor_take_away_the_time_to_reply() {
+        let millis = Duration::from_millis;
+        for (lateness, total) in [(0, 150), (2, 152), (100, 13 * 100 + 30 + 12 * 5)] {
+            assert_eq!(verdict(EchoState::Works, None, millis(lateness)), (EchoResult::Dead, millis(total)));
+        }
+    }
+
+    #[test]
+    fn once_echo_has_worked_only_an_agents_reply_shows_that_it_is_merely_blocked() {
+        let verdict = |echo, replier| verdict(echo, Some(replier), Duration::ZERO).0;
+        assert_eq!(verdict(EchoState::Untried, Replier::Kernel), EchoResult::Blocked);
+        assert_eq!(verdict(EchoState::Works, Replier::Kernel), EchoResult::Dead);
+        assert_eq!(verdict(EchoState::Works, Replier::Agent), EchoResult::Blocked);
+    }
+
+    #[test]
+    fn echoes_go_to_the_peers_own_address_and_not_to_a_floating_one() {
+        let theirs = link(&["198.51.100.5/32", "198.51.100.12/24"]);
+        let paths = Paths::between(&link(&["198.51.100.11/24"]), &theirs);
+        assert_eq!(paths.addresses, [([198, 51, 100, 11].into(), [198, 51, 100, 12].into())]);
+    }
+}

@@ -1,0 +1,87 @@
+//! What a holder decides when someone else says that it has the address. Pure functions.
+
+use std::{net::IpAddr, time::Duration};
+
+use super::{
+    hold::{Confirmation, Hold},
+    state::Ownership,
+};
+use crate::{
+    model::{frame::Claim, mac::Mac},
+    placement::{context::Context, layer2::Announcer, membership::PeerId, timers::RIVAL_QUERY},
+};
+
+/// A peer's kernel that replies this often, with no claim from its agent, has no agent that could yield.
+const UNTAGGED_REPLIES: u8 = 3;
+
+/// The sender of a frame.
+#[derive(Clone, Copy, Debug)]
+pub struct Sender {
+    pub mac: Mac,
+    pub peer: Option<PeerId>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Resolution {
+    Ignore,
+    /// Let go. The sender holds the address under this term.
+    Yield(u32),
+    /// Keep it under a higher term than this, and announce it again, so that clients' caches end up pointing here.
+    Prevail(u32),
+    /// Keep it, and report a foreign host.
+    Defend,
+    /// Ask the link after this pause, so that the other agent states its claim.
+    Query(Duration),
+}
+
+/// Another agent says that it holds the address.
+pub fn on_claim(ownership: &Ownership, hold: &Hold, sender: Sender, claim: Claim, context: &Context) -> Resolution {
+    // While we would know of any new peer, an unknown sender is a foreign host, whatever it says.
+    if sender.peer.is_none() && context.membership.is_current(context.now) {
+        return Resolution::Defend;
+    }
+    // Our successor wins even while its claims are weak. Otherwise it would take the standing offer again and again.
+    let is_successor = sender.peer.is_some() && sender.peer == hold.successor() && claim.term > hold.term;
+    if is_successor || matches!(ownership, Ownership::Degraded { .. }) || loses_to(hold, sender, claim, context) {
+        Resolution::Yield(claim.term)
+    } else {
+        Resolution::Prevail(claim.term)
+    }
+}
+
+/// Someone replies for the address, or announces it, with no agent's tag. `replies` counts a peer's, this one included.
+///
+/// A peer's kernel does that just before its agent speaks. The peer may also have no agent, or the fabric strips tags.
+pub fn on_untagged(address: IpAddr, hold: &Hold, sender: Sender, replies: u8, context: &Context) -> Resolution {
+    let Some(peer) = sender.peer else {
+        return if hold.confirmation == Confirmation::Confirmed { Resolution::Defend } else { Resolution::Yield(0) };
+    };
+    match context.membership.claim_of(peer, address) {
+        Some(claim) if hold.successor() == Some(peer) || replies >= UNTAGGED_REPLIES => Resolution::Yield(claim.term),
+        None if replies >= UNTAGGED_REPLIES => Resolution::Defend,
+        // The likely loser asks sooner, so that it is the first to give up.
+        Some(claim) if loses_to(hold, sender, claim, context) => Resolution::Query(RIVAL_QUERY / 4),
+        _ => Resolution::Query(RIVAL_QUERY),
+    }
+}
+
+/// A peer's report claims the address. It may be stale, so where we can ask the link, it is only a reason to.
+pub fn on_report(ownership: &Ownership, hold: &Hold, sender: Sender, claim: Claim, context: &Context) -> Resolution {
+    if context.local.can_send_on(hold.link) {
+        // The holder of an older claim settles it, once it reads our report.
+        let must_ask = claim.term >= hold.term || ownership.announcer() == Announcer::Idle;
+        return if must_ask { Resolution::Query(Duration::ZERO) } else { Resolution::Ignore };
+    }
+    match sender.peer.and_then(|id| context.membership.peer(id)) {
+        Some(peer) if !peer.agent_is_gone() => on_claim(ownership, hold, sender, claim, context),
+        _ => Resolution::Ignore,
+    }
+}
+
+/// A node that hears others beats one that did not. Then the later acquisition wins, then the higher MAC or name.
+fn loses_to(hold: &Hold, sender: Sender, claim: Claim, context: &Context) -> bool {
+    let own_mac = context.local.link(hold.link).and_then(|link| link.mac).unwrap_or_default();
+    let name = sender.peer.and_then(|id| context.membership.peer(id)).map(|peer| &peer.name);
+    let ours = (!context.detector.is_cut_off(hold.link), hold.term, own_mac, Some(context.membership.own_name()));
+    (!claim.cut_off, claim.term, sender.mac, name) > ours
+}

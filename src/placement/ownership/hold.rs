@@ -1,0 +1,174 @@
+//! The holder's side: whether it keeps an address, and to whom it offers it.
+
+use std::net::IpAddr;
+
+use crate::{
+    model::{
+        frame::Claim,
+        network::LinkIndex,
+        rules::{Locality, Rules},
+        state::{Cause, State},
+    },
+    placement::{
+        config::Holders,
+        context::Context,
+        eligibility::Willingness,
+        layer2::Defence,
+        membership::PeerId,
+        ranking::{Candidate, OwnPlace, Ranking},
+        time::Moment,
+        timers::{HANDOVER_DEADLINE, OFFER_TIMEOUT},
+    },
+};
+
+/// An offer's timeout grows with each try, up to this many times [`OFFER_TIMEOUT`].
+const LONGEST_OFFER: u32 = 15;
+
+#[derive(Clone, Debug)]
+pub struct Hold {
+    pub link: LinkIndex,
+    /// Grows each time the address changes hands. It is 0 for an adopted address whose term is not known yet.
+    pub term: u32,
+    pub cause: Cause,
+    pub holders: Holders,
+    /// The kernel removes the address unless the agent renews it.
+    pub expires: bool,
+    pub confirmation: Confirmation,
+    /// Something has happened that clients may have noticed, so its announcements no longer count as a new address's.
+    pub is_disturbed: bool,
+    /// Boxed, because few of a node's addresses have either.
+    pub offer: Option<Box<Offer>>,
+    pub contention: Option<Box<Contention>>,
+}
+
+/// An address that was taken on a silence which may have been our own deafness belongs to a foreign host that replies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Confirmation {
+    Confirmed,
+    Unconfirmed,
+    /// The link has been asked once more.
+    Querying,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Offer {
+    pub to: PeerId,
+    pub cause: Cause,
+    first_made: Moment,
+    tries: u32,
+    times_out: Moment,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Contention {
+    pub defence: Defence,
+    /// How often a peer's kernel has replied for the address with no claim from that peer's agent.
+    pub untagged_replies: u8,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Decision {
+    KeepUntil(Moment),
+    Release,
+}
+
+impl Hold {
+    pub fn new(link: LinkIndex, term: u32, cause: Cause, holders: Holders, expires: bool) -> Self {
+        let confirmation = Confirmation::Confirmed;
+        Hold { link, term, cause, holders, expires, confirmation, is_disturbed: false, offer: None, contention: None }
+    }
+
+    /// Unset for an address that every node holds.
+    pub fn claim(&self, context: &Context) -> Option<Claim> {
+        (self.holders == Holders::One)
+            .then(|| Claim { term: self.term, cut_off: context.detector.is_cut_off(self.link) })
+    }
+
+    pub fn successor(&self) -> Option<PeerId> {
+        self.offer.as_ref().map(|offer| offer.to)
+    }
+
+    pub fn contention(&mut self) -> &mut Contention {
+        self.is_disturbed = true;
+        self.contention.get_or_insert_default()
+    }
+
+    /// True while the address no longer belongs on its link, but that link may be in the middle of a reconfiguration.
+    pub fn awaits_reconfiguration(&self, ranking: &Ranking, context: &Context) -> bool {
+        let is_displaced = match ranking.own {
+            Ok(own) => own.link != self.link,
+            Err(reason) => matches!(reason, State::NoInterface | State::OffSubnet),
+        };
+        let has_carrier = context.local.link(self.link).is_some_and(|link| link.carrier);
+        is_displaced && has_carrier && context.now < context.local.settled_at()
+    }
+
+    /// Also makes, renews or withdraws the offer.
+    pub fn decide(&mut self, address: IpAddr, rules: &Rules, ranking: &Ranking, context: &Context) -> Decision {
+        match (self.holders, ranking.own) {
+            _ if rules.locality == Locality::Unknown => Decision::KeepUntil(Moment::NEVER),
+            (Holders::Every, Ok(own)) if !should_withdraw(address, own, ranking, context) => {
+                Decision::KeepUntil(Moment::NEVER)
+            }
+            (Holders::Every, _) => Decision::Release,
+            (Holders::One, own) => {
+                self.update_offer(successors(address, ranking, context), context.now);
+                match (self.offer.as_deref(), own) {
+                    (None, Ok(_)) => Decision::KeepUntil(Moment::NEVER),
+                    (Some(offer), Ok(_)) => Decision::KeepUntil(offer.times_out),
+                    (Some(offer), Err(_)) if context.now < offer.first_made + HANDOVER_DEADLINE => {
+                        Decision::KeepUntil(offer.times_out.min(offer.first_made + HANDOVER_DEADLINE))
+                    }
+                    (_, Err(_)) => Decision::Release,
+                }
+            }
+        }
+    }
+
+    /// The restriction despite which this node serves, if no other node is willing.
+    pub fn last_resort(&self, ranking: &Ranking) -> Option<State> {
+        let none_takes = ranking.others.iter().all(|other| other.place.fitness.willingness != Willingness::Takes);
+        ranking.own.ok()?.restriction.filter(|_| none_takes && self.offer.is_none())
+    }
+
+    fn update_offer(&mut self, successors: Vec<(Candidate, Cause)>, now: Moment) {
+        let current = self.offer.take();
+        let standing = current.as_deref().filter(|offer| successors.iter().any(|(other, _)| other.peer == offer.to));
+        if standing.is_some_and(|offer| now < offer.times_out) {
+            self.offer = current;
+        } else if !successors.is_empty() {
+            let tries = standing.map_or(0, |offer| offer.tries + 1);
+            let (successor, cause) = successors[tries as usize % successors.len()];
+            let first_made = current.map_or(now, |offer| offer.first_made);
+            let times_out = now + OFFER_TIMEOUT * (tries + 1).min(LONGEST_OFFER);
+            self.offer = Some(Box::new(Offer { to: successor.peer, cause, first_made, tries, times_out }));
+            self.is_disturbed = true;
+        }
+    }
+}
+
+/// An address expires without our agent only if another node could then take it.
+pub fn has_successor(ranking: &Ranking, link: LinkIndex, context: &Context) -> bool {
+    !ranking.others.is_empty() || (ranking.unreachable > 0 && context.detector.is_cut_off(link))
+}
+
+/// The peers that there is a reason to hand over to, best first.
+fn successors(address: IpAddr, ranking: &Ranking, context: &Context) -> Vec<(Candidate, Cause)> {
+    let requested = context.moves.get(&address).and_then(|node| context.membership.id_of(node));
+    let cause = |other: &Candidate| match ranking.own {
+        Err(State::NoLocalEndpoint) => Some(Cause::Endpoints),
+        Err(_) => Some(Cause::Drained),
+        Ok(own) => own.place.fitness.reason_to_move(other.place.fitness, Some(other.peer) == requested),
+    };
+    let mut successors = Vec::from_iter(ranking.others.iter().filter_map(|other| Some((*other, cause(other)?))));
+    successors.sort_unstable_by_key(|(other, _)| other.place.order());
+    successors
+}
+
+/// Where every node may hold an address, one withdraws only in favour of a fitter one that really has it.
+fn should_withdraw(address: IpAddr, own: OwnPlace, ranking: &Ranking, context: &Context) -> bool {
+    let has_it = |id| context.membership.peer(id).is_some_and(|peer| peer.report.holding(address).is_some());
+    let ours = own.place.fitness;
+    let is_leaving = ours.willingness == Willingness::HandsOver;
+    ranking.others.iter().any(|other| has_it(other.peer) && ours.gives_way_to(other.place.fitness, is_leaving))
+}

@@ -1,0 +1,296 @@
+//! The transitions that this node decides on: to probe, to bind, to offer and to release.
+
+use std::net::IpAddr;
+
+use super::{
+    address::{AddressState, Desired, Transition},
+    effect::{Conclusion, Effect},
+    hold::{Confirmation, Decision, Hold, has_successor},
+    owner::{Observation, Owner},
+    standby::{self, Plan, ProbePlan},
+    state::Ownership,
+};
+use crate::{
+    model::{
+        network::{Link, LinkIndex},
+        report::Status,
+        rules::Rules,
+        state::{Cause, State},
+    },
+    placement::{
+        config::Holders,
+        context::Context,
+        detection::Paths,
+        event::Action,
+        layer2::{Announcement, Announcer, PendingFrame, Priority, Probe, ProbeKind, Progress},
+        ranking::{Ranking, STANDBYS},
+        time::Moment,
+        timers::{CONFIRMATION_QUERY, FOREIGN_HOST_CHECK},
+    },
+};
+
+/// How this node would hold an address.
+#[derive(Clone, Copy)]
+struct Terms {
+    link: LinkIndex,
+    holders: Holders,
+    expires: bool,
+}
+
+/// Looks at an address after an input, a change of the context, or its timer.
+///
+/// There is no conclusion if the address has just been released. Carry out the effects, and review it again.
+pub fn review(ip: IpAddr, address: &mut AddressState, context: &Context) -> (Option<Conclusion>, Vec<Effect>) {
+    let desired = address.desired.clone();
+    let mut transition = Transition { ip, address, context, effects: Vec::new() };
+    let this = &mut transition;
+    let conclusion = match desired {
+        Desired::Refused(state) => {
+            this.withdraw();
+            Some(Conclusion::state(state))
+        }
+        Desired::Adopted { link, expires } => Some(review_adopted(this, link, expires)),
+        Desired::Claimed(rules) => review_claimed(this, &rules),
+    };
+    (conclusion, transition.effects)
+}
+
+/// Before the first list, an address that we had is restored if it is lost, and nothing more is done.
+fn review_adopted(this: &mut Transition, link: LinkIndex, expires: bool) -> Conclusion {
+    let context = this.context;
+    let holders = context.mode.holders_on(context.local.link(link));
+    if !context.local.link(link).is_some_and(|link| link.carrier || holders == Holders::Every) {
+        this.withdraw();
+        return Conclusion::state(State::NoCarrier);
+    }
+    this.address.ownership.hold_mut().into_iter().for_each(|hold| hold.holders = holders);
+    match this.address.ownership.observation() {
+        Some(seen @ Observation { owner: Owner::Nobody(_) | Owner::Ourselves { .. }, at, .. })
+            if context.local.network().owner_of(this.ip).is_none() =>
+        {
+            let terms = Terms { link, holders, expires: expires && holders == Holders::One };
+            probe(this, seen, ProbePlan { at, kind: ProbeKind::Fresh, needed_since: at }, terms)
+        }
+        _ => conclude(this),
+    }
+}
+
+fn review_claimed(this: &mut Transition, rules: &Rules) -> Option<Conclusion> {
+    let (ip, context) = (this.ip, this.context);
+    if let Some(owner) = this.address.owner().and_then(|owner| owner.after_membership_change(ip, context)) {
+        this.observe(owner);
+    }
+    let link = context.link_for(ip, rules);
+    let ranking = context.rank(ip, rules, this.address.last_holder(), link);
+    if let Some(link @ Link { index, .. }) = link {
+        this.effects.extend(rules.gateway.map(|gateway| Effect::RememberGateway(*index, gateway)));
+        let monitor = |&(peer, theirs)| Effect::Monitor((*index, peer), Paths::between(link, theirs));
+        this.effects.extend(ranking.unmonitored.iter().map(monitor));
+    }
+    let holders = context.mode.holders_on(link);
+    if let Some(seen) = this.address.ownership.observation() {
+        return Some(review_standby(this, seen, rules, &ranking, holders));
+    }
+    match review_hold(this, rules, &ranking, holders) {
+        Decision::KeepUntil(at) => Some(conclude(this).until(at)),
+        Decision::Release => {
+            this.release();
+            None
+        }
+    }
+}
+
+fn review_hold(this: &mut Transition, rules: &Rules, ranking: &Ranking, holders: Holders) -> Decision {
+    let (address, context) = (this.ip, this.context);
+    let Some(hold) = this.address.ownership.hold_mut() else { return Decision::Release };
+    if hold.awaits_reconfiguration(ranking, context) {
+        return Decision::KeepUntil(context.local.settled_at());
+    }
+    if let Err(State::NoInterface | State::NoCarrier) = ranking.own {
+        return Decision::Release;
+    }
+    let link = ranking.own.map_or(hold.link, |own| own.link);
+    let expires = holders == Holders::One && has_successor(ranking, link, context);
+    let (changes_link, changes_expiry) = (link != hold.link, expires != hold.expires);
+    (hold.link, hold.holders, hold.expires) = (link, holders, expires);
+    let decision = hold.decide(address, rules, ranking, context);
+    let last_resort = hold.last_resort(ranking).filter(|_| decision != Decision::Release);
+    if changes_link {
+        // Active to Restoring.
+        if let Some(hold) = this.address.ownership.active() {
+            this.address.ownership = Ownership::Restoring { hold: hold.clone(), needed_since: context.now };
+        }
+        this.act(Action::Bind { address, link, expires });
+    } else if changes_expiry {
+        this.act(Action::Adjust { address, link, expires });
+    }
+    this.effects.extend(last_resort.map(Effect::LastResort));
+    decision
+}
+
+fn review_standby(
+    this: &mut Transition,
+    mut seen: Observation,
+    rules: &Rules,
+    ranking: &Ranking,
+    holders: Holders,
+) -> Conclusion {
+    let (ip, context) = (this.ip, this.context);
+    let own = match standby::eligibility(ip, rules, seen.owner, ranking, context) {
+        Ok(own) => own,
+        Err(conclusion) => {
+            this.withdraw();
+            return conclusion;
+        }
+    };
+    if holders == Holders::Every {
+        if standby::is_outranked(own, ranking) {
+            return Conclusion::state(own.restriction.unwrap_or(State::Standby));
+        }
+        return bind(this, seen.owner, Terms { link: own.link, holders, expires: false }, Cause::New, seen.at);
+    }
+
+    let is_monitored = |peer: &_| {
+        context.detector.has_monitor((own.link, *peer)) || ranking.unmonitored.iter().any(|(id, _)| id == peer)
+    };
+    let watched = seen.owner.holder().filter(is_monitored).filter(|_| ranking.position_of(own) < STANDBYS);
+    this.watch(watched.map(|peer| (own.link, peer)));
+    let has_live_holder = seen.owner.last_holder().is_some() && !ranking.holder_is_dead;
+    let terms =
+        Terms { link: own.link, holders, expires: has_live_holder || has_successor(ranking, own.link, context) };
+
+    // Each node checks on a foreign host at its own pace, so a fitter node must get the time to see it gone too.
+    if this.address.ownership.probe().is_some_and(|probe| standby::foreign_host_has_left(seen.owner, probe, context))
+        && ranking.others.iter().any(|other| other.place.fitness < own.place.fitness)
+    {
+        seen = seen.then(Owner::Nobody(Cause::New), context.now + FOREIGN_HOST_CHECK);
+        this.address.ownership = Ownership::Standby(seen);
+    }
+    match standby::plan(ip, seen, own, ranking, context) {
+        Plan::Probe(plan) => probe(this, seen, plan, terms),
+        Plan::AcceptOffer(cause) => bind(this, seen.owner, terms, cause, context.now),
+        Plan::Wait => {
+            this.stop_probing();
+            conclude(this)
+        }
+    }
+}
+
+/// Standby to Probing when the plan's time has come, and from there to Binding or back.
+fn probe(this: &mut Transition, seen: Observation, plan: ProbePlan, terms: Terms) -> Conclusion {
+    let (context, now, link) = (this.context, this.context.now, terms.link);
+    let earliest = match seen.owner {
+        Owner::Ourselves { .. } => plan.at,
+        _ => context.membership.complete_at().max(context.detector.may_take_at(link)),
+    };
+    let is_running = this.probe().is_some_and(|probe| probe.link == link && !probe.has_stalled(now));
+    if now < earliest || (now < plan.at && !is_running) {
+        this.stop_probing();
+        return conclude(this).until(plan.at.max(earliest));
+    }
+    if !is_running {
+        this.address.ownership =
+            Ownership::Probing(seen, Box::new(Probe::new(link, plan.kind, plan.needed_since, now)));
+    }
+    let Some(probe) = this.probe() else { return conclude(this) };
+    let can_ask = context.local.can_send_on(link) && terms.holders == Holders::One;
+    let requests = if can_ask { standby::requests_needed(probe, context) } else { 0 };
+    match standby::progress(seen.owner, probe, requests, context) {
+        Progress::Waiting(until) => conclude(this).until(until),
+        Progress::SendRequest => {
+            probe.request_queued();
+            let check =
+                standby::needs_isolation_check(seen.owner, probe, context).then_some(Effect::CheckIsolation(link));
+            let request = Effect::Queue(PendingFrame::Probe, standby::priority(seen.owner, probe, context));
+            this.effects.extend(check.into_iter().chain([request]));
+            conclude(this)
+        }
+        Progress::Answered(mac) => {
+            this.address.ownership = Ownership::Standby(seen.after_reply(this.ip, mac, context));
+            conclude(this).until(now)
+        }
+        Progress::Silent => {
+            let needed_since = probe.needed_since;
+            bind(this, seen.owner, terms, seen.owner.cause_of_taking(), needed_since)
+        }
+    }
+}
+
+/// Standby or Probing to Binding, or to Restoring if the address was ours. Every acquisition passes through here.
+fn bind(this: &mut Transition, from: Owner, terms: Terms, cause: Cause, needed_since: Moment) -> Conclusion {
+    let Terms { link, holders, expires } = terms;
+    let mut hold = Hold::new(link, this.address.highest_term.saturating_add(1), cause, holders, expires);
+    match from {
+        Owner::Ourselves { term, cause } => (hold.term, hold.cause) = (term, cause),
+        Owner::Nobody(_) if this.context.detector.is_cut_off(link) => hold.confirmation = Confirmation::Unconfirmed,
+        Owner::Foreign(_) => hold.confirmation = Confirmation::Unconfirmed,
+        Owner::Nobody(_) | Owner::Peer { .. } | Owner::Expired(_) => {}
+    }
+    this.watch(None);
+    this.note_term(hold.term);
+    this.address.ownership = match from {
+        Owner::Ourselves { .. } => Ownership::Restoring { hold, needed_since },
+        _ => Ownership::Binding { hold, needed_since },
+    };
+    this.act(Action::Bind { address: this.ip, link, expires });
+    conclude(this)
+}
+
+/// Queues the announcement that is due, if any, and gives the status of the state that the address is in now.
+fn conclude(this: &mut Transition) -> Conclusion {
+    let context = this.context;
+    match &mut this.address.ownership {
+        Ownership::Standby(seen) => Conclusion::of(standby::status(*seen, None, context)),
+        Ownership::Probing(seen, probe) => Conclusion::of(standby::status(*seen, Some(probe), context)),
+        Ownership::Binding { hold, .. } => Conclusion::state(State::Pending).until(held(hold, context).next_review),
+        Ownership::Restoring { hold, .. } => held(hold, context),
+        Ownership::Degraded { hold, failure } => {
+            let Conclusion { status, next_review, .. } = held(hold, context);
+            let status =
+                Status { state: State::BindFailed, cause: None, detail: Some(failure.error.clone()), ..status };
+            Conclusion::of(status).until(next_review)
+        }
+        Ownership::Active { hold, announcer } => {
+            this.effects.extend(announce(hold, announcer, context));
+            held(hold, context).until(announcer.due())
+        }
+    }
+}
+
+fn held(hold: &mut Hold, context: &Context) -> Conclusion {
+    let conflict = hold.contention.as_mut().and_then(|contention| contention.defence.poll(context.now));
+    let offer = hold.offer.as_ref().and_then(|offer| Some((offer.cause, context.membership.peer(offer.to)?)));
+    let (state, cause, detail) = match offer {
+        Some((cause, successor)) => (State::Offered, cause, Some(successor.name.clone())),
+        None => (State::Held, hold.cause, conflict.map(|(mac, _)| mac.to_string().into())),
+    };
+    let interface = context.local.link(hold.link).map(|link| link.name.clone());
+    let status = Status { state, interface, cause: Some(cause), detail, every_node: hold.holders == Holders::Every };
+    Conclusion::of(status).until(conflict.map_or(Moment::NEVER, |(_, forgotten_at)| forgotten_at))
+}
+
+fn announce(hold: &mut Hold, announcer: &mut Announcer, context: &Context) -> Option<Effect> {
+    let announcement = announcer.poll(context.local.can_send_on(hold.link), context.now)?;
+    if *announcer == Announcer::Idle {
+        hold.contention.iter_mut().for_each(|contention| contention.untagged_replies = 0);
+        // A brief cut can pass unnoticed, and a foreign host replies to a request but not to an announcement.
+        match hold.confirmation {
+            _ if context.detector.is_cut_off(hold.link) => {}
+            Confirmation::Unconfirmed => {
+                (hold.confirmation, *announcer) =
+                    (Confirmation::Querying, Announcer::Query { at: context.now + CONFIRMATION_QUERY });
+            }
+            Confirmation::Querying | Confirmation::Confirmed => hold.confirmation = Confirmation::Confirmed,
+        }
+    }
+    let (frame, priority) = match announcement {
+        Announcement::Query if hold.holders == Holders::Every => return None,
+        Announcement::Query => (PendingFrame::Query, Priority::NewAnnouncement),
+        Announcement::First if hold.cause == Cause::New && !hold.is_disturbed => {
+            (PendingFrame::Announcement, Priority::NewAnnouncement)
+        }
+        Announcement::First => (PendingFrame::Announcement, Priority::Failover),
+        Announcement::Repeat => (PendingFrame::Announcement, Priority::Repeat),
+    };
+    Some(Effect::Queue(frame, priority))
+}
