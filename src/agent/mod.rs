@@ -117,7 +117,7 @@ impl Agent {
             }
             Output::News(news) => {
                 self.monitoring.count(&news);
-                self.journal.tell(&news, &pipeline.claims, &pipeline.placement);
+                self.journal.log(&news, pipeline);
             }
         });
         sent?;
@@ -156,7 +156,7 @@ impl Agent {
             if let Change::Service { key, old } = &change
                 && let Some(service) = self.pipeline.cluster.services.get(key)
             {
-                self.journal.faults(old.as_deref(), service);
+                self.journal.log_faults(old.as_deref(), service);
                 if service.needs_endpoints() {
                     self.watches.need(Kind::EndpointSlices, &mut self.background);
                 }

@@ -97,7 +97,7 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
         worker,
         wire: Wire::default(),
         reporter,
-        journal: Journal::new(flags.dry_run),
+        journal: Journal::new(flags.dry_run, flags.iface.clone()),
         leadership,
         monitoring,
         background,

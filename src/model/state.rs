@@ -133,6 +133,24 @@ pub enum Cause {
     Unknown,
 }
 
+impl Cause {
+    /// Completes "the node took the address, because".
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Cause::New => "no node held it",
+            Cause::Adopted => "it was on the interface when the agent started",
+            Cause::Restored => "it had been removed from the interface",
+            Cause::NodeLost => "its previous holder stopped answering, or let it go",
+            Cause::AgentLost => "it expired on its previous holder, whose agent was gone",
+            Cause::Drained => "its previous holder was drained, or no longer suits it",
+            Cause::Endpoints => "its local endpoints moved",
+            Cause::Preferred => "its Service prefers this node",
+            Cause::Rebalanced => "extip rebalance moved it",
+            Cause::Unknown => "of a cause that only a newer extip knows",
+        }
+    }
+}
+
 impl fmt::Display for Cause {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, out)

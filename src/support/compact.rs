@@ -52,10 +52,6 @@ impl<K: Key, V> CompactMap<K, V> {
         self.len() == 0
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &V> {
-        self.iter().map(|(_, value)| value)
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = (K, &V)> {
         self.iter_from(Unbounded)
     }
