@@ -146,6 +146,8 @@ fn only_nodes_on_the_subnet_hold_an_address_whatever_their_interfaces_are_called
     let lab = Lab::builder(3).second_link().without_agents().start();
     lab.node(1).ip("address add 203.0.113.11/24 dev vlan0");
     lab.node(2).ip("link set vlan0 down\nlink set vlan0 name enp2s0 up\naddress add 203.0.113.12/24 dev enp2s0");
+    // A route would put it on the subnet too.
+    lab.node(3).ip("route del 203.0.113.0/24");
     lab.start_agents();
     lab.settle();
 
