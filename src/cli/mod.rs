@@ -18,7 +18,7 @@ use std::{
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::kubernetes::client::Access;
+use crate::kubernetes::client::ApiAccess;
 pub use agent::AgentFlags;
 pub use command_flags::{DoctorFlags, DrainFlags, ExplainFlags, OutputFlag, RebalanceFlags, StatusFlags, Subject};
 use logging::LogFlags;
@@ -123,8 +123,8 @@ impl Cli {
 }
 
 impl ClusterFlags {
-    pub fn access(&self) -> Access {
-        Access { kubeconfig: self.kubeconfig.clone(), server: self.api_server.clone() }
+    pub fn access(&self) -> ApiAccess {
+        ApiAccess { kubeconfig: self.kubeconfig.clone(), server: self.api_server.clone() }
     }
 
     /// False if `namespace` is only the default.

@@ -16,7 +16,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Name, balancer::Record, service::ServiceKey};
+use crate::{
+    model::{Name, balancer::Record, service::ServiceKey},
+    support::backoff::Backoff,
+};
 
 /// The Lease's annotations may have 256 KiB, and every agent is sent each version of it.
 const MOST_BYTES: usize = 48 * 1_024;
@@ -25,6 +28,7 @@ const SHORTEST_GAP: Duration = Duration::from_millis(20);
 const LONGEST_GAP: Duration = Duration::from_millis(250);
 /// With this many writes sent and yet to land, the API server has work enough, and a store would only add to it.
 const ENOUGH_SENT: usize = 64;
+const RETRY: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(32) };
 
 /// Sets a Service's record, and for an assignment its ingress. A stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -167,7 +171,7 @@ impl Ledger {
     pub fn failed(&mut self, service: &ServiceKey, version: u64, now: Instant) -> bool {
         let sent = |plan: &&mut Plan| plan.intent.version == version && plan.stage == Stage::Sent;
         let Some(plan) = self.plans.get_mut(service).filter(sent) else { return false };
-        plan.stage = Stage::Failed { retry: now + Duration::from_millis(250 << plan.failures.min(7)) };
+        plan.stage = Stage::Failed { retry: now + RETRY.span(plan.failures) };
         plan.failures = plan.failures.saturating_add(1);
         plan.failures == 1
     }

@@ -5,15 +5,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::{
-    balancer::{Grant, Record},
-    service::{Service, ServiceKey, ServiceKind},
+use crate::{
+    model::{
+        balancer::{Grant, Record},
+        service::{Service, ServiceKey, ServiceKind},
+    },
+    support::backoff::Backoff,
 };
 
 /// So many rewrites are repaired at once: they may have been accidents.
 const TOLERATED: u32 = 2;
-const FIRST_PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);
+const BACKOFF: Backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(5 * 60) };
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
@@ -52,8 +54,7 @@ impl Rivals {
 impl Rivalry {
     /// When we may write again; unset unless it has become a fight.
     pub fn truce(&self) -> Option<Instant> {
-        let doublings = self.rewrites.checked_sub(TOLERATED + 1)?.min(16);
-        Some(self.last + (FIRST_PAUSE * (1 << doublings)).min(LONGEST_PAUSE))
+        Some(self.last + BACKOFF.span(self.rewrites.checked_sub(TOLERATED + 1)?))
     }
 
     pub fn ends(&self) -> Instant {

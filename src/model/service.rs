@@ -48,7 +48,7 @@ pub enum Skip {
     Name,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Port {
     /// Empty for a Service's only port.
     pub name: Name,

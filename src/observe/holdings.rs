@@ -1,6 +1,6 @@
 //! Who holds each address, with the flicker between two nodes' reports taken out.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc};
 
 use super::{
     View,
@@ -9,7 +9,7 @@ use super::{
 use crate::{
     claims::{Summary, diagnosis::has_no_subnet, summarise},
     model::{Name, report::Entry, state::State},
-    support::{compact::CompactMap, hash::hash_text},
+    support::{compact::CompactMap, hash::hash_text, interner::Interner},
 };
 
 /// Lets reports that were written together arrive together.
@@ -30,7 +30,7 @@ pub struct Holdings {
     known: CompactMap<IpAddr, Standing>,
     /// Addresses to look at again, each with the time from which doubtful news of it is believed.
     doubts: Agenda<IpAddr, Option<Tick>>,
-    shared: BTreeSet<Holders>,
+    shared: Interner<Vec<Name>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -128,14 +128,7 @@ impl Holdings {
     }
 
     fn share(&mut self, nodes: &[&Name]) -> Holders {
-        let nodes: Vec<Name> = nodes.iter().copied().cloned().collect();
-        if let Some(known) = self.shared.get(&nodes) {
-            return known.clone();
-        }
-        self.shared.retain(|holders| Arc::strong_count(holders) > 1);
-        let holders = Arc::new(nodes);
-        self.shared.insert(holders.clone());
-        holders
+        self.shared.intern(nodes.iter().copied().cloned().collect())
     }
 
     fn store(&mut self, address: IpAddr, standing: Standing) {

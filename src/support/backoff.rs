@@ -1,4 +1,4 @@
-//! Growing, jittered pauses between attempts.
+//! Exponential backoff, with or without jitter.
 
 use std::time::Duration;
 
@@ -10,17 +10,21 @@ pub struct Backoff {
     pub longest: Duration,
 }
 
-/// A run of failures at one thing.
+/// A backoff that counts the consecutive failures of one operation itself.
 pub struct Attempts {
     backoff: Backoff,
     failures: u32,
 }
 
 impl Backoff {
-    /// Between half and all of a span that doubles with each earlier failure, so that agents do not return in step.
+    /// The pause without jitter: `first`, doubled for each earlier failure, up to `longest`.
+    pub fn span(self, earlier_failures: u32) -> Duration {
+        self.first.saturating_mul(2_u32.saturating_pow(earlier_failures)).min(self.longest)
+    }
+
+    /// A random pause between half and all of `span`, so that agents do not all retry at the same moment.
     pub fn pause(self, earlier_failures: u32, random: &mut Rng) -> Duration {
-        let span = self.first.saturating_mul(2_u32.saturating_pow(earlier_failures)).min(self.longest);
-        span.mul_f64(0.5 + random.f64() / 2.0)
+        self.span(earlier_failures).mul_f64(0.5 + random.f64() / 2.0)
     }
 }
 

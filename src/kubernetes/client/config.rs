@@ -6,13 +6,13 @@ use anyhow::Context;
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 
 #[derive(Clone, Debug, Default)]
-pub struct Access {
+pub struct ApiAccess {
     pub kubeconfig: Option<PathBuf>,
     /// Replaces the address that the credentials came with.
     pub server: Option<http::Uri>,
 }
 
-impl Access {
+impl ApiAccess {
     pub(super) async fn load(&self) -> anyhow::Result<Config> {
         let mut config = self.credentials().await?;
         if let Some(server) = &self.server {

@@ -35,9 +35,18 @@ impl ApiError {
         }
     }
 
-    /// The server is well, and says that we may not have this or that it does not exist.
+    /// The server works, but the resource is forbidden or does not exist.
     pub fn is_unavailable(&self) -> bool {
         matches!(self.code(), Some(403 | 404))
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => ApiError::Refused { code: status.code, message: printable(&status.message) },
+            other => ApiError::failed(&other),
+        }
     }
 }
 

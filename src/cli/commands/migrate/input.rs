@@ -10,7 +10,7 @@ use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
 use super::objects::Objects;
-use crate::kubernetes::client::{Access, Api, ApiError};
+use crate::kubernetes::client::{Api, ApiAccess, ApiError};
 
 /// More than `kubectl get -o yaml` prints for ten thousand Services.
 const MOST_BYTES: u64 = 64 << 20;
@@ -28,7 +28,7 @@ pub fn from_files(files: &[PathBuf]) -> anyhow::Result<Objects> {
     Ok(objects)
 }
 
-pub async fn from_cluster(access: &Access) -> anyhow::Result<Objects> {
+pub async fn from_cluster(access: &ApiAccess) -> anyhow::Result<Objects> {
     let api = Api::new(access).await?;
     let mut objects = Objects::default();
     for (kind, path) in [

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::output::{print, tell};
 use crate::{
-    kubernetes::{client::Access, watch::PoolSpec},
+    kubernetes::{client::ApiAccess, watch::PoolSpec},
     support::text::printable,
 };
 use objects::Objects;
@@ -33,7 +33,7 @@ struct Named<'a> {
 }
 
 /// Reads `files`, or the cluster if there are none.
-pub async fn metallb(files: &[PathBuf], access: &Access) -> anyhow::Result<ExitCode> {
+pub async fn metallb(files: &[PathBuf], access: &ApiAccess) -> anyhow::Result<ExitCode> {
     let objects = if files.is_empty() { input::from_cluster(access).await? } else { input::from_files(files)? };
     let (yaml, losses) = convert(&objects)?;
     print(&yaml)?;

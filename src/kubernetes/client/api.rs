@@ -1,0 +1,185 @@
+//! Sends requests, and reads lists and watches without decoding their items.
+
+use std::time::Duration;
+
+use http::{Method, Request, header};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use tokio::time::timeout;
+
+use super::{config::ApiAccess, connection, error::ApiError};
+
+const WRITE_DEADLINE: Duration = Duration::from_secs(10);
+const HEAD_DEADLINE: Duration = Duration::from_secs(10);
+const READ_DEADLINE: Duration = Duration::from_secs(30);
+/// A page is held in memory whole, so its size sets the peak during a relist.
+const PAGE_SIZE: usize = 250;
+
+/// Requests are never retried here: each caller knows whether its write is still wanted.
+#[derive(Clone)]
+pub struct Api {
+    pub(super) client: kube::Client,
+    pub(super) url: http::Uri,
+}
+
+/// One page of a list, with its items still undecoded.
+pub struct Page {
+    body: Vec<u8>,
+}
+
+#[derive(Deserialize)]
+pub struct Listing<'a> {
+    pub metadata: ListMetadata,
+    #[serde(borrow)]
+    pub items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ListMetadata {
+    pub resource_version: String,
+    /// Empty on the last page.
+    #[serde(rename = "continue")]
+    pub next_page: String,
+    pub remaining_item_count: Option<usize>,
+}
+
+impl Api {
+    /// Reads the credentials but does not connect. Call it on the runtime that will make the requests.
+    pub async fn new(access: &ApiAccess) -> anyhow::Result<Api> {
+        let config = access.load().await?;
+        Ok(Api { client: connection::build(&config)?, url: config.cluster_url })
+    }
+
+    /// For `kube::Api`. Only connecting has a timeout, so the caller must bound each request.
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
+    pub fn url(&self) -> &http::Uri {
+        &self.url
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        decode(&self.exchange(Method::GET, path, None, READ_DEADLINE).await?)
+    }
+
+    /// `after` is the previous page's `next_page`, or empty.
+    pub async fn page(&self, path: &str, after: &str) -> Result<Page, ApiError> {
+        let path = with_query(path, &format!("limit={PAGE_SIZE}&continue={}", escape(after)));
+        Ok(Page { body: self.exchange(Method::GET, &path, None, READ_DEADLINE).await? })
+    }
+
+    /// The cheapest list that gives a collection's current revision and size.
+    pub async fn first_item(&self, path: &str) -> Result<Page, ApiError> {
+        Ok(Page { body: self.exchange(Method::GET, &with_query(path, "limit=1"), None, HEAD_DEADLINE).await? })
+    }
+
+    /// Hands over every item of a list, a page at a time.
+    pub async fn list(&self, path: &str, mut each: impl FnMut(&RawValue)) -> Result<(), ApiError> {
+        let mut after = String::new();
+        loop {
+            let page = self.page(path, &after).await?;
+            let listing = page.listing()?;
+            listing.items.into_iter().flatten().for_each(&mut each);
+            after = listing.metadata.next_page;
+            if after.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn create<T: DeserializeOwned>(&self, collection: &str, object: &impl Serialize) -> Result<T, ApiError> {
+        self.write(Method::POST, collection, "application/json", object).await
+    }
+
+    /// A JSON merge patch. A `metadata.resourceVersion` in it makes it conditional.
+    pub async fn patch<T: DeserializeOwned>(&self, path: &str, patch: &impl Serialize) -> Result<T, ApiError> {
+        self.write(Method::PATCH, path, "application/merge-patch+json", patch).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<(), ApiError> {
+        self.exchange(Method::DELETE, path, None, WRITE_DEADLINE).await.map(drop)
+    }
+
+    /// Starts a request whose answer never ends; the caller bounds the time after its head.
+    pub async fn stream(&self, path: &str) -> Result<Body, ApiError> {
+        timeout(HEAD_DEADLINE, self.send(Method::GET, path, None)).await.unwrap_or(Err(ApiError::Silent))
+    }
+
+    pub async fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &impl Serialize,
+    ) -> Result<T, ApiError> {
+        let body = serde_json::to_vec(body).map_err(|error| ApiError::failed(&error))?;
+        // We would not read the warnings, and looking for them costs the server another pass over each write.
+        let path = with_query(path, "fieldManager=extip&fieldValidation=Ignore");
+        decode(&self.exchange(method, &path, Some((content_type, body)), WRITE_DEADLINE).await?)
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<(&str, Vec<u8>)>,
+        deadline: Duration,
+    ) -> Result<Vec<u8>, ApiError> {
+        let answer = timeout(deadline, async { read_all(self.send(method, path, body).await?).await }).await;
+        answer.unwrap_or(Err(ApiError::Silent))
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Option<(&str, Vec<u8>)>) -> Result<Body, ApiError> {
+        let request = Request::builder().method(method).uri(path);
+        let request = match body {
+            Some((content_type, body)) => request.header(header::CONTENT_TYPE, content_type).body(Body::from(body)),
+            None => request.body(Body::empty()),
+        };
+        let request = request.map_err(|error| ApiError::failed(&error))?;
+        let (head, body) = self.client.send(request).await.map_err(|error| ApiError::failed(&error))?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        Err(ApiError::from_answer(head.status.as_u16(), &read_all(body).await?))
+    }
+}
+
+impl Page {
+    pub fn listing(&self) -> Result<Listing<'_>, ApiError> {
+        serde_json::from_slice(&self.body).map_err(|error| ApiError::failed(&error))
+    }
+}
+
+pub fn with_query(path: &str, query: &str) -> String {
+    format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
+}
+
+/// Percent-encodes a path segment or a query value.
+pub fn escape(text: &str) -> String {
+    let encode = |byte: u8| {
+        if byte.is_ascii_alphanumeric() || b"-._".contains(&byte) {
+            char::from(byte).to_string()
+        } else {
+            format!("%{byte:02X}")
+        }
+    };
+    text.bytes().map(encode).collect()
+}
+
+async fn read_all(mut body: Body) -> Result<Vec<u8>, ApiError> {
+    let mut all = Vec::new();
+    while let Some(frame) = body.frame().await {
+        if let Some(data) = frame.map_err(|error| ApiError::failed(&error))?.data_ref() {
+            all.extend_from_slice(data);
+        }
+    }
+    Ok(all)
+}
+
+fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(body).map_err(|error| ApiError::failed(&error))
+}
