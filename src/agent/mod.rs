@@ -7,6 +7,7 @@ mod leadership;
 mod monitoring;
 mod pipeline;
 mod reporter;
+mod setup;
 #[cfg(test)]
 mod simulation;
 mod start;
@@ -75,15 +76,15 @@ impl Agent {
                     self.kernel_says(notice?);
                     self.take_waiting_notices()?;
                 }
-                question = self.monitoring.next() => {
-                    if let Some(question) = question {
-                        self.monitoring.answer(question, &self.pipeline, &self.leadership.election);
+                request = self.monitoring.next() => {
+                    if let Some(request) = request {
+                        self.monitoring.answer(request, &self.pipeline, self.leadership.leads());
                     }
                 }
                 Some(fact) = self.facts.recv() => {
                     self.read_clock();
                     self.pipeline.learn(fact);
-                    self.leadership.look_around(&self.pipeline);
+                    self.leadership.network_changed(&self.pipeline);
                 }
                 Some(answer) = self.leadership.answers.recv() => self.leadership.answered(answer),
                 _ = self.watches.updates.recv_many(&mut updates, BATCH) => {
@@ -113,7 +114,7 @@ impl Agent {
             Output::Report(report) => self.reporter.report(&report),
             Output::Heartbeat(departed) => self.reporter.heartbeat(departed),
             Output::News(Action::AddressChecked { address, replier }) => {
-                self.leadership.surveyed(&pipeline.cluster, address, replier)
+                self.leadership.address_checked(&pipeline.cluster, address, replier)
             }
             Output::News(news) => {
                 self.monitoring.count(&news);
@@ -121,10 +122,8 @@ impl Agent {
             }
         });
         sent?;
-        let others = [
-            self.monitoring.advance(&self.pipeline, &mut self.leadership.election),
-            self.leadership.due(&self.pipeline),
-        ];
+        let others =
+            [self.monitoring.advance(&self.pipeline, self.leadership.leads()), self.leadership.due(&self.pipeline)];
         Ok(others.into_iter().flatten().fold(self.started + due.since(Moment::START), Instant::min))
     }
 
@@ -146,7 +145,7 @@ impl Agent {
         self.pipeline.kernel_changed(notice);
         if is_network {
             self.wire.close_missing(self.pipeline.placement.view().network());
-            self.leadership.look_around(&self.pipeline);
+            self.leadership.network_changed(&self.pipeline);
         }
     }
 

@@ -6,7 +6,8 @@ use tokio::{sync::mpsc, time::Instant};
 use tracing::info;
 
 use super::{
-    Agent, Background, Journal, Leadership, Monitoring, Pipeline, Reporter, Turns, Watches, heap, surroundings,
+    Agent, Background, Journal, Leadership, Monitoring, Pipeline, Reporter, Turns, Watches, heap, setup::Setup,
+    surroundings,
 };
 use crate::{
     claims::Screen,
@@ -25,15 +26,6 @@ use crate::{
     placement::{self, Event, Placement},
     support::signals::Signals,
 };
-
-/// What the parts that hang off the pipeline start from.
-pub struct Context<'a> {
-    pub api: Api,
-    pub namespace: String,
-    pub node: Name,
-    pub flags: &'a AgentFlags,
-    pub events: Events,
-}
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<()> {
@@ -56,7 +48,7 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
     background.keep("the heap", heap::keep_trimmed());
     let access = cluster.access();
     let api = background.run(async move { Api::new(&access).await }).await??;
-    info!("extip {} on {node}, with {} of its addresses already in place", env!("CARGO_PKG_VERSION"), found.len());
+    info!(%node, "extip {} on {node}, with {} of its addresses already in place", env!("CARGO_PKG_VERSION"), found.len());
 
     let placement = Placement::new(placement_config(flags, &node));
     let mut pipeline = Pipeline::new(node.clone(), placement, Screen::new(flags.allow.clone(), flags.mask));
@@ -85,10 +77,10 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
         background.keep("Events", sender);
         events = handle;
     }
-    let context = Context { api, namespace, node, flags, events };
-    let monitoring = Monitoring::start(&context, &mut background)?;
+    let setup = Setup { api, namespace, node, flags, events };
+    let monitoring = Monitoring::start(&setup, &mut background)?;
     monitoring.start_watches(&mut watches, &mut background);
-    let leadership = Leadership::start(&context, &mut background);
+    let leadership = Leadership::start(&setup, &mut background);
 
     Ok(Agent {
         pipeline,

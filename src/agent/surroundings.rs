@@ -23,7 +23,7 @@ use crate::{
 };
 
 const PROXY_HEALTH_PORT: u16 = 10256;
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 /// The name is resolved again this often, and a watch that has gone silent is replaced.
 const REFRESH: Duration = Duration::from_secs(600);
@@ -32,7 +32,7 @@ const API_SERVER_ENDPOINTS: &str = "/apis/discovery.k8s.io/v1/namespaces/default
 #[derive(Debug)]
 pub enum Fact {
     ProxyHealthy(bool),
-    /// Replaces the addresses told before.
+    /// Replaces the addresses sent before.
     ApiServer(Vec<IpAddr>),
 }
 
@@ -49,7 +49,7 @@ pub async fn follow_proxy(facts: mpsc::Sender<Fact>) {
 }
 
 /// In a pod the URL names a cluster IP, so the addresses behind it are looked up too, if we may.
-/// The first fact lets the agent bind, so it waits for the server's answer.
+/// The agent binds nothing until the first `Fact::ApiServer`, which is sent only once the server has responded.
 pub async fn follow_api_server(api: Api, facts: mpsc::Sender<Fact>) {
     let host = api.url().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
     let mut failures = Attempts::new(FIRST_PAUSE, Duration::from_secs(10));
@@ -59,10 +59,10 @@ pub async fn follow_api_server(api: Api, facts: mpsc::Sender<Fact>) {
     let (mut named, mut behind) = (Vec::new(), Vec::new());
     loop {
         let (resolved, listed) = tokio::join!(
-            timeout(PATIENCE * 3, lookup_host((host.as_str(), 0))),
+            timeout(TIMEOUT * 3, lookup_host((host.as_str(), 0))),
             api.get::<List<EndpointSlice>>(API_SERVER_ENDPOINTS)
         );
-        // Only an answer that names other addresses retires one: a failed or empty lookup keeps what is known.
+        // A failed or empty lookup keeps the known addresses.
         if let Ok(Ok(sockets)) = resolved {
             named = sockets.map(|socket| socket.ip()).collect();
         }
@@ -97,7 +97,7 @@ pub async fn follow_api_server(api: Api, facts: mpsc::Sender<Fact>) {
             Ok(list) => {
                 let began = Instant::now();
                 let changed = timeout(REFRESH, next_change(&api, list.metadata.resource_version.unwrap_or_default()));
-                if changed.await == Ok(Some(true)) || began.elapsed() > PATIENCE * 15 {
+                if changed.await == Ok(Some(true)) || began.elapsed() > TIMEOUT * 15 {
                     watches.reset();
                 }
                 watches.pause()
@@ -124,7 +124,7 @@ async fn proxy_is_healthy() -> bool {
         stream.take(1_024).read_to_end(&mut answer).await?;
         std::io::Result::Ok(answer.get(8..13) == Some(b" 200 "))
     };
-    matches!(timeout(PATIENCE, ask).await, Ok(Ok(true)))
+    matches!(timeout(TIMEOUT, ask).await, Ok(Ok(true)))
 }
 
 #[cfg(test)]
@@ -164,7 +164,7 @@ mod tests {
             timeout(Duration::from_secs(10), calls.recv()).await.expect("another request").unwrap().answer(code, body);
         }
         let mut told = Vec::new();
-        while let Ok(Some(Fact::ApiServer(addresses))) = timeout(PATIENCE, facts.recv()).await {
+        while let Ok(Some(Fact::ApiServer(addresses))) = timeout(TIMEOUT, facts.recv()).await {
             told.push(addresses.iter().map(IpAddr::to_string).collect());
         }
         told

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{
     inventory::{Freed, Inventory},
-    ledger::Ledger,
+    ledger::WriteLedger,
     sharing::{Clash, clash},
     troubles,
 };
@@ -22,13 +22,13 @@ use crate::{
 /// Bounds the search for an address to share, where thousands of Services have one key.
 const MOST_SHARERS: usize = 256;
 
-/// Everything that bears on one Service's addresses.
+/// Everything that the decision about one Service's addresses depends on.
 pub struct Choice<'a> {
     pub service: &'a Service,
     pub balancer: &'a Balancer,
     pub cluster: &'a Cluster,
     pub inventory: &'a mut Inventory,
-    pub ledger: &'a Ledger,
+    pub ledger: &'a WriteLedger,
     pub freed: &'a Freed,
 }
 
@@ -53,8 +53,8 @@ impl<'a> Choice<'a> {
             format!("left out by avoidBuggyIPs in pool {}", pool.name)
         } else if !self.inventory.is_usable(pool, address) {
             "outside --allow, or not a unicast address".to_owned()
-        } else if let Some(bar) = self.inventory.barred().get(&address) {
-            bar.to_string()
+        } else if let Some(exclusion) = self.inventory.excluded().get(&address) {
+            exclusion.to_string()
         } else if let Some(mac) = self.inventory.answered().get(&address) {
             format!("in use by {mac}, which answers for it")
         } else {
@@ -91,7 +91,7 @@ impl<'a> Choice<'a> {
     }
 
     /// A Service that we gave `address` to, or are about to, and why it cannot share with this one.
-    pub fn rival_grantee(&self, address: IpAddr) -> Option<(&'a Service, Clash)> {
+    pub fn conflicting_grantee(&self, address: IpAddr) -> Option<(&'a Service, Clash)> {
         let recorded =
             |other: &&Service| other.balancer.iter().flat_map(|it| it.grants()).any(|it| it.address == address);
         let holders = self.inventory.holders(address).filter_map(|key| self.cluster.service(key)).filter(recorded);
@@ -114,7 +114,7 @@ impl<'a> Choice<'a> {
         Ok(())
     }
 
-    /// Joins a Service with the same sharing key; else says why the first of them would not do.
+    /// Shares the address of a Service with the same sharing key. The error says why the first such address cannot be shared.
     fn share(&self, family: Family, pools: &[&Pool]) -> Result<Grant, Option<Trouble>> {
         let sharing = self.balancer.sharing().ok_or(None)?;
         let mut refusal = None;
@@ -126,7 +126,7 @@ impl<'a> Choice<'a> {
         });
         for address in theirs.filter(|address| Family::of(*address) == family).take(MOST_SHARERS) {
             let pool = pools.iter().find(|pool| self.inventory.is_usable(pool, address));
-            let Some(pool) = pool.filter(|_| !self.inventory.barred().contains_key(&address)) else { continue };
+            let Some(pool) = pool.filter(|_| !self.inventory.excluded().contains_key(&address)) else { continue };
             match self.may_join(address) {
                 Ok(()) => return Ok(Grant::new(address, pool)),
                 Err(cause) => refusal = refusal.or(Some(cause)),
@@ -142,7 +142,7 @@ impl<'a> Choice<'a> {
             return self.check(pool).map(|()| vec![pool]);
         }
         let automatic = || self.cluster.all_pools().filter(|pool| !pool.rules.on_request_only);
-        // Taking from a lesser pool cannot be undone, so wait until the better one can be judged.
+        // An assignment is permanent, so wait for the namespace's labels: a preferred pool may select them.
         automatic().try_for_each(|pool| self.check_namespace_known(pool))?;
         let open: Vec<_> = automatic().filter(|pool| self.check(pool).is_ok()).collect();
         if !open.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{barred::Bar, choice::Choice, troubles};
+use super::{choice::Choice, excluded::Exclusion, troubles};
 use crate::model::{
     address_set::Family,
     balancer::{Class, Grant, Record, Stack, Trouble},
@@ -11,78 +11,78 @@ use crate::model::{
 };
 
 #[derive(Default)]
-pub struct Verdict {
+pub struct StatusDecision {
     /// The record to write; unset if the status is right as it is.
     pub write: Option<Record>,
     /// New addresses that another machine might answer for.
-    pub to_survey: Vec<Grant>,
+    pub to_check: Vec<Grant>,
     pub troubles: Vec<Trouble>,
-    /// A change to something else could improve its lot.
+    /// Its request is not met, so it is decided again when an address is freed or a pool changes.
     pub unmet: bool,
 }
 
 impl Choice<'_> {
-    /// `former` is what the Service had before a rival erased our record.
-    pub fn verdict(&mut self, former: &[Grant]) -> Verdict {
-        let mut verdict = Verdict::default();
+    /// `former` is what the Service had before another controller erased our record.
+    pub fn decide(&mut self, former: &[Grant]) -> StatusDecision {
+        let mut decision = StatusDecision::default();
         let record = if self.service.kind != ServiceKind::LoadBalancer {
             Record::None
         } else if self.balancer.class == Class::Other || self.service.skipped.is_some() {
-            return verdict;
+            return decision;
         } else {
-            self.right_record(former, &mut verdict)
+            self.right_record(former, &mut decision)
         };
         let ingress_wrong = !record.grants().is_empty() && !self.balancer.intact;
-        verdict.write = (record != self.balancer.record || ingress_wrong).then_some(record);
-        verdict
+        decision.write = (record != self.balancer.record || ingress_wrong).then_some(record);
+        decision
     }
 
-    fn right_record(&mut self, former: &[Grant], verdict: &mut Verdict) -> Record {
+    fn right_record(&mut self, former: &[Grant], decision: &mut StatusDecision) -> Record {
         let balancer = self.balancer;
         // Without a pool, a Service that does not name us may well be another controller's.
         let in_charge = balancer.class == Class::Ours || self.cluster.all_pools().next().is_some();
         if balancer.strays.iter().any(|stray| self.is_a_nodes(*stray)) {
-            verdict.troubles.push(troubles::service_lb());
+            decision.troubles.push(troubles::service_lb());
         }
 
         let mut own = balancer.grants().to_vec();
         if own.is_empty() {
-            own.extend(former.iter().filter(|grant| self.rival_grantee(grant.address).is_none()).cloned());
+            own.extend(former.iter().filter(|grant| self.conflicting_grantee(grant.address).is_none()).cloned());
         }
         if own.is_empty() {
             if let Some(foreign) = self.foreign_status() {
-                verdict.troubles.extend(in_charge.then_some(foreign));
-                verdict.unmet = true;
+                decision.troubles.extend(in_charge.then_some(foreign));
+                decision.unmet = true;
                 return Record::None;
             }
             own.extend(balancer.strays.iter().filter_map(|stray| self.adopt(*stray)));
         }
 
-        let mut grants = match self.wanted(&own, verdict) {
+        let mut grants = match self.wanted(&own, decision) {
             Ok(grants) => grants,
             Err(unmet) if own.is_empty() => {
-                verdict.unmet = true;
-                verdict.troubles.push(unmet.clone());
+                decision.unmet = true;
+                decision.troubles.push(unmet.clone());
                 return if in_charge && balancer.intact { Record::Waiting(unmet.into()) } else { Record::None };
             }
             Err(unmet) => {
-                verdict.unmet = true;
-                verdict.troubles.push(troubles::keeping(unmet, &own));
+                decision.unmet = true;
+                decision.troubles.push(troubles::keeping(unmet, &own));
                 own.clone()
             }
         };
         for grant in &mut grants {
             if own.iter().any(|kept| kept.address == grant.address) {
-                self.review(grant, verdict);
+                self.review(grant, decision);
             } else if self.inventory.holders(grant.address).next().is_none() {
-                verdict.to_survey.push(grant.clone());
+                decision.to_check.push(grant.clone());
             }
         }
         Record::Assigned(grants.into())
     }
 
     /// All the addresses that the Service should have, or the first obstacle.
-    fn wanted(&mut self, own: &[Grant], verdict: &mut Verdict) -> Result<Vec<Grant>, Trouble> {
+    fn wanted(&mut self, own: &[Grant], decision: &mut StatusDecision) -> Result<Vec<Grant>, Trouble> {
         let balancer = self.balancer;
         if let Some(fault) = balancer.request.as_ref().and_then(|request| request.fault.as_ref()) {
             return Err(troubles::invalid(fault));
@@ -114,23 +114,23 @@ impl Choice<'_> {
                 }
             }
         }
-        verdict.unmet |= missing.is_some();
+        decision.unmet |= missing.is_some();
         missing.filter(|_| grants.is_empty()).map_or(Ok(grants), Err)
     }
 
-    /// True if the Service now names another pool. An edit of the pool that it had never counts.
+    /// True if the Service now names another pool. Editing its current pool never moves it.
     fn asks_to_leave(&self, grant: &Grant) -> bool {
         self.balancer.requested_pool().is_some_and(|name| {
             *name != grant.pool && !self.cluster.pool(name).is_some_and(|pool| pool.rules.contains(grant.address))
         })
     }
 
-    /// Warns about an address that stays, and follows it to its pool's new name.
-    fn review(&self, grant: &mut Grant, verdict: &mut Verdict) {
+    /// Warns about problems with an address that the Service keeps, and records the pool that has the address now.
+    fn review(&self, grant: &mut Grant, decision: &mut StatusDecision) {
         let address = grant.address;
-        if let Some((other, clash)) = self.rival_grantee(address) {
-            verdict.troubles.push(troubles::sharing_broken(address, &other.key, clash));
-            verdict.unmet = true;
+        if let Some((other, clash)) = self.conflicting_grantee(address) {
+            decision.troubles.push(troubles::sharing_broken(address, &other.key, clash));
+            decision.unmet = true;
         }
         let has_it = |pool: &&Pool| pool.rules.contains(address);
         let requested = self.balancer.requested_pool();
@@ -142,8 +142,8 @@ impl Choice<'_> {
             *grant = Grant::new(address, pool);
         } else {
             let successor = self.cluster.pool_containing(address);
-            verdict.troubles.push(troubles::left_its_pool(grant, successor.map(|pool| &*pool.name)));
-            // A new name would make the unchanged request look like a wish to leave.
+            decision.troubles.push(troubles::left_its_pool(grant, successor.map(|pool| &*pool.name)));
+            // A new name would make the unchanged request look like a request for another pool.
             if let Some(pool) = successor.filter(|_| requested != Some(&grant.pool)) {
                 *grant = Grant::new(address, pool);
             }
@@ -164,11 +164,15 @@ impl Choice<'_> {
     fn adopt(&self, address: IpAddr) -> Option<Grant> {
         let pool = self.cluster.pool_containing(address)?;
         // The controller that we replace may still have it on an interface.
-        let barred = self.inventory.barred().get(&address).is_some_and(|bar| !matches!(bar, Bar::Interface(_)));
-        (!barred && self.rival_grantee(address).is_none()).then(|| Grant::new(address, pool))
+        let excluded = self
+            .inventory
+            .excluded()
+            .get(&address)
+            .is_some_and(|exclusion| !matches!(exclusion, Exclusion::Interface(_)));
+        (!excluded && self.conflicting_grantee(address).is_none()).then(|| Grant::new(address, pool))
     }
 
     fn is_a_nodes(&self, address: IpAddr) -> bool {
-        matches!(self.inventory.barred().get(&address), Some(Bar::Node(_)))
+        matches!(self.inventory.excluded().get(&address), Some(Exclusion::Node(_)))
     }
 }

@@ -7,10 +7,10 @@ use crate::{
     model::{Name, network::Link},
 };
 
-pub type Barred = BTreeMap<IpAddr, Bar>;
+pub type Exclusions = BTreeMap<IpAddr, Exclusion>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Bar {
+pub enum Exclusion {
     Node(Name),
     /// Put there by another program, such as kube-vip, and not listed by the Node.
     Interface(Name),
@@ -19,37 +19,37 @@ pub enum Bar {
     ApiServer,
 }
 
-/// Asks the Nodes, every agent's report, and our own links, which no report may have yet.
-pub fn collect(cluster: &Cluster, node: &Name, links: &[Link], api_servers: &[IpAddr]) -> Barred {
-    let mut barred: Barred = api_servers.iter().map(|address| (*address, Bar::ApiServer)).collect();
+/// Reads the Nodes, every agent's report, and our own links, which no report may have yet.
+pub fn collect(cluster: &Cluster, node: &Name, links: &[Link], api_servers: &[IpAddr]) -> Exclusions {
+    let mut excluded: Exclusions = api_servers.iter().map(|address| (*address, Exclusion::ApiServer)).collect();
     let reported = cluster.reports.iter().map(|(node, published)| (node, &published.report.profile.links[..]));
     for (node, links) in reported.chain([(node, links)]) {
         for link in links.iter().filter(|link| !link.loopback) {
-            barred.extend(link.gateways.iter().map(|gateway| (*gateway, Bar::Gateway)));
+            excluded.extend(link.gateways.iter().map(|gateway| (*gateway, Exclusion::Gateway)));
             for subnet in &link.addresses {
                 // In IPv6 the first address is the routers' anycast address, and the last is ordinary.
                 if subnet.prefix() < if subnet.is_ipv4() { 31 } else { 127 } {
-                    barred.insert(subnet.network(), Bar::SubnetEnd);
-                    barred.extend(subnet.is_ipv4().then(|| (subnet.broadcast(), Bar::SubnetEnd)));
+                    excluded.insert(subnet.network(), Exclusion::SubnetEnd);
+                    excluded.extend(subnet.is_ipv4().then(|| (subnet.broadcast(), Exclusion::SubnetEnd)));
                 }
-                barred.insert(subnet.ip(), Bar::Interface(node.clone()));
+                excluded.insert(subnet.ip(), Exclusion::Interface(node.clone()));
             }
         }
     }
     for node in cluster.nodes.values() {
-        barred.extend(node.addresses.iter().map(|(address, _)| (*address, Bar::Node(node.name.clone()))));
+        excluded.extend(node.addresses.iter().map(|(address, _)| (*address, Exclusion::Node(node.name.clone()))));
     }
-    barred
+    excluded
 }
 
-impl fmt::Display for Bar {
+impl fmt::Display for Exclusion {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Bar::Node(node) => write!(out, "the address of node {node}"),
-            Bar::Interface(node) => write!(out, "already on an interface of node {node}"),
-            Bar::Gateway => out.write_str("the default gateway"),
-            Bar::SubnetEnd => out.write_str("its subnet's network or broadcast address"),
-            Bar::ApiServer => out.write_str("the API server's address"),
+            Exclusion::Node(node) => write!(out, "the address of node {node}"),
+            Exclusion::Interface(node) => write!(out, "already on an interface of node {node}"),
+            Exclusion::Gateway => out.write_str("the default gateway"),
+            Exclusion::SubnetEnd => out.write_str("its subnet's network or broadcast address"),
+            Exclusion::ApiServer => out.write_str("the API server's address"),
         }
     }
 }

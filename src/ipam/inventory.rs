@@ -6,7 +6,7 @@ use std::{
     ops::Bound,
 };
 
-use super::{barred::Barred, sharing::sharing_of};
+use super::{excluded::Exclusions, sharing::sharing_of};
 use crate::{
     kubernetes::store::Cluster,
     model::{
@@ -21,33 +21,33 @@ use crate::{
 };
 
 const MOST_FREED: usize = 1_024;
-/// A pool with so many answered addresses has a proxy answering for all of them: stop asking.
+/// If this many addresses of a pool reply to probes, proxy ARP or NDP is replying for all of them, so probing stops.
 const MOST_ANSWERED: usize = 1_024;
 
 #[derive(Default)]
 pub struct Inventory {
-    shelves: BTreeMap<Name, Shelf>,
+    pool_ranges: BTreeMap<Name, PoolRange>,
     /// Every address in a status, and the external IPs that lie in a pool.
     holders: DenseSet<(IpAddr, ServiceKey)>,
     sharers: BTreeSet<(Name, ServiceKey)>,
-    barred: Barred,
+    excluded: Exclusions,
     /// Addresses that another machine answers for.
     answered: BTreeMap<IpAddr, Mac>,
 }
 
-/// Addresses that Services gave up, oldest first. Every agent keeps this, for the day that it leads.
+/// Addresses that Services gave up, oldest first. Every agent tracks them, because it may become the leader.
 #[derive(Default)]
 pub struct Freed {
     order: VecDeque<IpAddr>,
     members: BTreeSet<IpAddr>,
 }
 
-struct Shelf {
+struct PoolRange {
     usable: AddressSet,
     searches: [Search; 2],
 }
 
-/// Spares a search the addresses that earlier ones have passed over.
+/// Where the last search stopped, so that the next one does not start from the beginning.
 #[derive(Clone, Copy, Default)]
 struct Search {
     resume: Option<IpAddr>,
@@ -59,12 +59,12 @@ impl Inventory {
     /// Reads the pools and Services anew. `allowed` is `--allow`, and empty for everything.
     pub fn rebuild(&mut self, cluster: &Cluster, allowed: &AddressSet) {
         let reserved = address::reserved().iter().copied().collect();
-        let shelves = cluster.all_pools().map(|pool| {
+        let pool_ranges = cluster.all_pools().map(|pool| {
             let usable = pool.rules.addresses.without(&reserved);
             let usable = if allowed.is_empty() { usable } else { usable.within(allowed) };
-            (pool.name.clone(), Shelf { usable, searches: Default::default() })
+            (pool.name.clone(), PoolRange { usable, searches: Default::default() })
         });
-        self.shelves = shelves.collect();
+        self.pool_ranges = pool_ranges.collect();
         self.holders = DenseSet::default();
         self.sharers.clear();
         for service in cluster.services.values() {
@@ -72,19 +72,20 @@ impl Inventory {
             // Gaps below the highest address were probably freed before we started.
             let chosen_by_us = service.balancer.iter().filter(|balancer| balancer.requested().is_empty());
             for grant in chosen_by_us.flat_map(|balancer| balancer.grants()) {
-                if let Some(shelf) =
-                    self.shelves.get_mut(&grant.pool).filter(|shelf| shelf.usable.contains(grant.address))
+                if let Some(pool_range) =
+                    self.pool_ranges.get_mut(&grant.pool).filter(|pool_range| pool_range.usable.contains(grant.address))
                 {
-                    let resume = &mut shelf.searches[Family::of(grant.address) as usize].resume;
+                    let resume = &mut pool_range.searches[Family::of(grant.address) as usize].resume;
                     *resume = Some(grant.address).max(*resume);
                 }
             }
         }
-        self.answered.retain(|address, _| self.shelves.values().any(|shelf| shelf.usable.contains(*address)));
+        self.answered
+            .retain(|address, _| self.pool_ranges.values().any(|pool_range| pool_range.usable.contains(*address)));
     }
 
     pub fn add(&mut self, service: &Service) {
-        for address in self.footprint(service) {
+        for address in self.occupied_by(service) {
             self.answered.remove(&address);
             self.holders.insert((address, service.key.clone()), ());
         }
@@ -92,7 +93,7 @@ impl Inventory {
     }
 
     pub fn remove(&mut self, service: &Service) {
-        for address in self.footprint(service) {
+        for address in self.occupied_by(service) {
             self.holders.remove(&(address, service.key.clone()));
         }
         if let Some(sharing) = sharing_of(service) {
@@ -100,9 +101,10 @@ impl Inventory {
         }
     }
 
-    /// The addresses that a Service keeps from others.
-    pub fn footprint(&self, service: &Service) -> Vec<IpAddr> {
-        let pooled = |address: &IpAddr| self.shelves.values().any(|shelf| shelf.usable.contains(*address));
+    /// The addresses that are taken because of this Service.
+    pub fn occupied_by(&self, service: &Service) -> Vec<IpAddr> {
+        let pooled =
+            |address: &IpAddr| self.pool_ranges.values().any(|pool_range| pool_range.usable.contains(*address));
         let in_status = service.balancer.iter().flat_map(|balancer| balancer.addresses());
         in_status.chain(service.external_ips.iter().copied().filter(pooled)).collect()
     }
@@ -121,13 +123,13 @@ impl Inventory {
         onward.take_while(move |(shared, _)| shared == key).map(|(_, service)| service)
     }
 
-    pub fn barred(&self) -> &Barred {
-        &self.barred
+    pub fn excluded(&self) -> &Exclusions {
+        &self.excluded
     }
 
     /// Returns true if that was a change.
-    pub fn set_barred(&mut self, barred: Barred) -> bool {
-        std::mem::replace(&mut self.barred, barred) != self.barred
+    pub fn set_excluded(&mut self, excluded: Exclusions) -> bool {
+        std::mem::replace(&mut self.excluded, excluded) != self.excluded
     }
 
     pub fn answered(&self) -> &BTreeMap<IpAddr, Mac> {
@@ -146,12 +148,13 @@ impl Inventory {
 
     /// True if the address is in the pool, and neither reserved nor outside `--allow`.
     pub fn is_usable(&self, pool: &Pool, address: IpAddr) -> bool {
-        self.shelves.get(&pool.name).is_some_and(|shelf| shelf.usable.contains(address)) && !pool.rules.avoids(address)
+        self.pool_ranges.get(&pool.name).is_some_and(|pool_range| pool_range.usable.contains(address))
+            && !pool.rules.avoids(address)
     }
 
     /// Makes searches look again at freed addresses, and if `anywhere`, at all the others too.
     pub fn reopen(&mut self, anywhere: bool) {
-        for search in self.shelves.values_mut().flat_map(|shelf| &mut shelf.searches) {
+        for search in self.pool_ranges.values_mut().flat_map(|pool_range| &mut pool_range.searches) {
             search.no_freed = false;
             search.no_fresh &= !anywhere;
         }
@@ -165,18 +168,18 @@ impl Inventory {
         freed: &Freed,
         promised: impl Fn(IpAddr) -> bool,
     ) -> Option<IpAddr> {
-        let shelf = self.shelves.get(&pool.name)?;
-        let mut search = shelf.searches[family as usize];
+        let pool_range = self.pool_ranges.get(&pool.name)?;
+        let mut search = pool_range.searches[family as usize];
         let vacant = |address: IpAddr| {
             self.holders(address).next().is_none()
                 && !(pool.rules.avoids(address) || self.is_blocked(address) || promised(address))
         };
-        let here = |address: &&IpAddr| Family::of(**address) == family && shelf.usable.contains(**address);
+        let here = |address: &&IpAddr| Family::of(**address) == family && pool_range.usable.contains(**address);
         let mut found = None;
         if !search.no_fresh
             && (self.answered.len() < MOST_ANSWERED || self.answered.keys().filter(here).count() < MOST_ANSWERED)
         {
-            found = shelf
+            found = pool_range
                 .usable
                 .circle(family, search.resume)
                 .find(|address| !freed.members.contains(address) && vacant(*address));
@@ -187,14 +190,14 @@ impl Inventory {
             found = freed.order.iter().filter(here).copied().find(|address| vacant(*address));
             search.no_freed = found.is_none();
         }
-        self.shelves.get_mut(&pool.name)?.searches[family as usize] = search;
+        self.pool_ranges.get_mut(&pool.name)?.searches[family as usize] = search;
         found
     }
 
     pub fn status(&self, pool: &Pool) -> PoolStatus {
         let mut status =
             PoolStatus { fault: pool.rules.fault.clone(), generation: pool.generation, ..PoolStatus::default() };
-        let Some(shelf) = self.shelves.get(&pool.name) else { return status };
+        let Some(pool_range) = self.pool_ranges.get(&pool.name) else { return status };
         for family in [Family::V4, Family::V6] {
             let usable = |address: &IpAddr| Family::of(*address) == family && self.is_usable(pool, *address);
             let mut taken = 0;
@@ -209,12 +212,12 @@ impl Inventory {
                 }
             }
             let blocked =
-                self.barred.keys().chain(self.answered.keys().filter(|address| !self.barred.contains_key(address)));
+                self.excluded.keys().chain(self.answered.keys().filter(|address| !self.excluded.contains_key(address)));
             taken += blocked.copied().filter(usable).count() as u128;
             if family == Family::V4 && pool.rules.avoid_buggy_ips {
-                taken += count_buggy(&shelf.usable);
+                taken += count_buggy(&pool_range.usable);
             }
-            let free = if status.fault.is_some() { 0 } else { shelf.usable.count(family).saturating_sub(taken) };
+            let free = if status.fault.is_some() { 0 } else { pool_range.usable.count(family).saturating_sub(taken) };
             status.free = free.saturating_add(status.free.into()).min(i64::MAX as u128) as u64;
             if family == Family::V4 {
                 status.free_v4 = status.free;
@@ -224,7 +227,7 @@ impl Inventory {
     }
 
     fn is_blocked(&self, address: IpAddr) -> bool {
-        self.barred.contains_key(&address) || self.answered.contains_key(&address)
+        self.excluded.contains_key(&address) || self.answered.contains_key(&address)
     }
 }
 

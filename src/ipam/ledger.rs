@@ -3,10 +3,10 @@
 //! 1. A write is conditional on the version of the Service that it was decided for.
 //! 2. It is sent only after it has been stored in the leader's Lease, by a conditional write too.
 //! 3. It stays there, and its addresses stay taken, until the watch shows a later version of that
-//!    Service. By then it has landed, and shows, or it never can.
+//!    Service. By then the write has either been applied, or can no longer succeed.
 //! 4. A new leader inherits the stored writes, and lists the Services afresh before it adds any.
 //!
-//! So whatever a frozen or deposed leader may still send, its successor has already allowed for.
+//! A new leader therefore knows of every write that a frozen or deposed leader may still send.
 
 use std::{
     collections::BTreeMap,
@@ -26,7 +26,7 @@ const MOST_BYTES: usize = 48 * 1_024;
 /// While Services keep arriving, each store waits twice as long as the last to gather more.
 const SHORTEST_GAP: Duration = Duration::from_millis(20);
 const LONGEST_GAP: Duration = Duration::from_millis(250);
-/// With this many writes sent and yet to land, the API server has work enough, and a store would only add to it.
+/// While this many writes are in flight, no more are stored, because the API server is already busy.
 const ENOUGH_SENT: usize = 64;
 const RETRY: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(32) };
 
@@ -39,22 +39,22 @@ pub struct Intent {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// It landed, or the Service has changed or gone. The watch will show which.
+pub enum StatusWriteResult {
+    /// The write was applied, or the Service has changed or gone. The watch will show which.
     Settled,
     Refused(String),
     Failed,
 }
 
 #[derive(Default)]
-pub struct Ledger {
-    plans: BTreeMap<ServiceKey, Plan>,
+pub struct WriteLedger {
+    writes: BTreeMap<ServiceKey, PendingWrite>,
     bytes: usize,
     /// When the next store may start, and the gap that led to that.
     pace: Option<(Instant, Duration)>,
 }
 
-struct Plan {
+struct PendingWrite {
     intent: Intent,
     stage: Stage,
     failures: u32,
@@ -62,8 +62,8 @@ struct Plan {
 
 #[derive(PartialEq)]
 enum Stage {
-    /// Waiting to hear that no other machine answers for these.
-    Surveying(Vec<IpAddr>),
+    /// Duplicate address detection is running for these addresses.
+    Checking(Vec<IpAddr>),
     Ready,
     Storing,
     Sent,
@@ -72,9 +72,9 @@ enum Stage {
     },
 }
 
-impl Ledger {
-    pub fn inherit(stored: &str) -> Result<Ledger, serde_json::Error> {
-        let mut ledger = Ledger::default();
+impl WriteLedger {
+    pub fn inherit(stored: &str) -> Result<WriteLedger, serde_json::Error> {
+        let mut ledger = WriteLedger::default();
         if !stored.is_empty() {
             serde_json::from_str::<Vec<Intent>>(stored)?.into_iter().for_each(|intent| ledger.add(intent, Vec::new()));
         }
@@ -82,7 +82,7 @@ impl Ledger {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.plans.is_empty()
+        self.writes.is_empty()
     }
 
     pub fn is_full(&self) -> bool {
@@ -90,11 +90,11 @@ impl Ledger {
     }
 
     pub fn intents(&self) -> impl Iterator<Item = &Intent> {
-        self.plans.values().map(|plan| &plan.intent)
+        self.writes.values().map(|write| &write.intent)
     }
 
     pub fn get(&self, service: &ServiceKey) -> Option<&Intent> {
-        self.plans.get(service).map(|plan| &plan.intent)
+        self.writes.get(service).map(|write| &write.intent)
     }
 
     /// The Services that are about to get `address`.
@@ -103,11 +103,11 @@ impl Ledger {
         self.intents().filter(grants_it).map(|intent| &intent.service)
     }
 
-    pub fn add(&mut self, intent: Intent, to_survey: Vec<IpAddr>) {
+    pub fn add(&mut self, intent: Intent, to_check: Vec<IpAddr>) {
         self.remove(&intent.service);
         self.bytes += intent.weight();
-        let stage = if to_survey.is_empty() { Stage::Ready } else { Stage::Surveying(to_survey) };
-        self.plans.insert(intent.service.clone(), Plan { intent, stage, failures: 0 });
+        let stage = if to_check.is_empty() { Stage::Ready } else { Stage::Checking(to_check) };
+        self.writes.insert(intent.service.clone(), PendingWrite { intent, stage, failures: 0 });
     }
 
     /// Forgets the Service's write if it is for another version than the one that it has now.
@@ -116,17 +116,17 @@ impl Ledger {
         self.remove(service)
     }
 
-    /// Notes a survey's result, and returns the Services whose plans it has cancelled.
-    pub fn surveyed(&mut self, address: IpAddr, silent: bool) -> Vec<ServiceKey> {
+    /// Takes the result of duplicate address detection, and returns the Services whose writes it has cancelled.
+    pub fn address_checked(&mut self, address: IpAddr, silent: bool) -> Vec<ServiceKey> {
         let mut cancelled = Vec::new();
-        for (service, plan) in &mut self.plans {
-            let Stage::Surveying(open) = &mut plan.stage else { continue };
+        for (service, write) in &mut self.writes {
+            let Stage::Checking(open) = &mut write.stage else { continue };
             if !silent && open.contains(&address) {
                 cancelled.push(service.clone());
             }
             open.retain(|other| *other != address);
             if open.is_empty() {
-                plan.stage = Stage::Ready;
+                write.stage = Stage::Ready;
             }
         }
         for service in &cancelled {
@@ -135,9 +135,9 @@ impl Ledger {
         cancelled
     }
 
-    /// When the writes that are ready should be stored; unset if there are none, or there is no hurry.
+    /// When the writes that are ready should be stored; unset if there are none, or enough are in flight.
     pub fn store_due(&self, now: Instant) -> Option<Instant> {
-        let at = |stage| self.plans.values().filter(move |plan| plan.stage == stage);
+        let at = |stage| self.writes.values().filter(move |write| write.stage == stage);
         let is_wanted = at(Stage::Sent).nth(ENOUGH_SENT - 1).is_none() && at(Stage::Ready).next().is_some();
         is_wanted.then(|| self.pace.map_or(now, |(next, _)| next))
     }
@@ -150,11 +150,11 @@ impl Ledger {
             self.pace = Some((now + gap, gap));
         }
         let mut intents = Vec::new();
-        for plan in self.plans.values_mut().filter(|plan| !matches!(plan.stage, Stage::Surveying(_))) {
-            if plan.stage == Stage::Ready {
-                plan.stage = Stage::Storing;
+        for write in self.writes.values_mut().filter(|write| !matches!(write.stage, Stage::Checking(_))) {
+            if write.stage == Stage::Ready {
+                write.stage = Stage::Storing;
             }
-            intents.push(&plan.intent);
+            intents.push(&write.intent);
         }
         if intents.is_empty() {
             return Name::default();
@@ -169,17 +169,17 @@ impl Ledger {
 
     /// Schedules another try, and returns true if this was the write's first failure.
     pub fn failed(&mut self, service: &ServiceKey, version: u64, now: Instant) -> bool {
-        let sent = |plan: &&mut Plan| plan.intent.version == version && plan.stage == Stage::Sent;
-        let Some(plan) = self.plans.get_mut(service).filter(sent) else { return false };
-        plan.stage = Stage::Failed { retry: now + RETRY.span(plan.failures) };
-        plan.failures = plan.failures.saturating_add(1);
-        plan.failures == 1
+        let sent = |write: &&mut PendingWrite| write.intent.version == version && write.stage == Stage::Sent;
+        let Some(write) = self.writes.get_mut(service).filter(sent) else { return false };
+        write.stage = Stage::Failed { retry: now + RETRY.span(write.failures) };
+        write.failures = write.failures.saturating_add(1);
+        write.failures == 1
     }
 
     pub fn retry_due(&self) -> Option<Instant> {
-        self.plans
+        self.writes
             .values()
-            .filter_map(|plan| if let Stage::Failed { retry } = plan.stage { Some(retry) } else { None })
+            .filter_map(|write| if let Stage::Failed { retry } = write.stage { Some(retry) } else { None })
             .min()
     }
 
@@ -188,17 +188,17 @@ impl Ledger {
     }
 
     fn send(&mut self, due: impl Fn(&Stage) -> bool) -> Vec<Intent> {
-        let plans = self.plans.values_mut().filter(|plan| due(&plan.stage));
-        plans
-            .map(|plan| {
-                plan.stage = Stage::Sent;
-                plan.intent.clone()
+        let writes = self.writes.values_mut().filter(|write| due(&write.stage));
+        writes
+            .map(|write| {
+                write.stage = Stage::Sent;
+                write.intent.clone()
             })
             .collect()
     }
 
     fn remove(&mut self, service: &ServiceKey) -> Option<Intent> {
-        let intent = self.plans.remove(service)?.intent;
+        let intent = self.writes.remove(service)?.intent;
         self.bytes -= intent.weight();
         Some(intent)
     }
@@ -226,12 +226,12 @@ mod tests {
             r#"{"service":"a/dns","version":7,"record":{"waiting":{"reason":"NoPool","message":"none"}}},"#,
             r#"{"service":"a/web","version":8,"record":{"assigned":[{"address":"198.51.100.7","pool":"lan"}]}}]"#
         );
-        assert_eq!(&*Ledger::inherit(stored).unwrap().store(Instant::now()), stored);
+        assert_eq!(&*WriteLedger::inherit(stored).unwrap().store(Instant::now()), stored);
     }
 
     #[test]
     fn more_is_stored_only_when_the_writes_under_way_run_low() {
-        let (mut ledger, now) = (Ledger::default(), Instant::now());
+        let (mut ledger, now) = (WriteLedger::default(), Instant::now());
         let service = |number: usize| ServiceKey::new("shop", &format!("web-{number}"));
         let intent = |number| Intent { service: service(number), version: 1, record: Record::None };
         (0..ENOUGH_SENT).for_each(|number| ledger.add(intent(number), Vec::new()));
@@ -252,8 +252,8 @@ mod tests {
             {"service": "a/web", "version": 8, "record": {"assigned": [{"address": "198.51.100.7", "pool": "lan"}]}},
         ]);
         crate::fuzz::run(|rng| {
-            let Ok(mut ledger) = Ledger::inherit(&crate::fuzz::json(rng, &sample)) else { return false };
-            let next = Ledger::inherit(&ledger.store(Instant::now())).unwrap();
+            let Ok(mut ledger) = WriteLedger::inherit(&crate::fuzz::json(rng, &sample)) else { return false };
+            let next = WriteLedger::inherit(&ledger.store(Instant::now())).unwrap();
             assert!(next.intents().eq(ledger.intents()));
             next.intents().for_each(|intent| _ = ledger.supersede(&intent.service, None));
             assert_eq!((ledger.is_empty(), ledger.bytes), (true, 0));

@@ -1,21 +1,20 @@
-//! Hands out addresses from pools to LoadBalancer Services. All but `writer` is pure.
+//! Assigns addresses from pools to LoadBalancer Services. It does no I/O: `agent::leadership` drives and tests it.
 
-mod agenda;
+mod action;
 mod allocator;
-mod barred;
 mod choice;
+mod config;
+mod contention;
+mod decision;
+mod excluded;
 mod inventory;
 mod ledger;
-mod rivals;
 mod sharing;
-#[cfg(test)]
-mod simulation;
-mod tenure;
-#[cfg(test)]
-mod tests;
+mod term;
 mod troubles;
-mod verdict;
-pub mod writer;
+mod work_queue;
 
-pub use allocator::{Action, Allocator, Setting};
-pub use ledger::{Intent, Outcome};
+pub use action::AllocatorAction;
+pub use allocator::Allocator;
+pub use config::AllocatorConfig;
+pub use ledger::{Intent, StatusWriteResult};

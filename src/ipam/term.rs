@@ -1,4 +1,4 @@
-//! The allocator's work for as long as one agent leads.
+//! The allocator's state during one term as leader.
 
 use std::{
     net::IpAddr,
@@ -6,15 +6,16 @@ use std::{
 };
 
 use super::{
-    Action, Setting,
-    agenda::Agenda,
-    barred,
+    action::AllocatorAction,
     choice::Choice,
+    config::AllocatorConfig,
+    contention::ContendedServices,
+    excluded,
     inventory::{Freed, Inventory},
-    ledger::{Intent, Ledger, Outcome},
-    rivals::Rivals,
+    ledger::{Intent, StatusWriteResult, WriteLedger},
     sharing::sharing_of,
     troubles,
+    work_queue::WorkQueue,
 };
 use crate::{
     kubernetes::store::{Change, Cluster, Kind},
@@ -25,24 +26,24 @@ use crate::{
 };
 
 /// The agent's task also runs failover, which must not wait for a long queue of Services.
-const VERDICTS_PER_POLL: usize = 64;
+const DECISIONS_PER_POLL: usize = 64;
 const POOL_STATUS_DELAY: Duration = Duration::from_millis(500);
 const POOL_STATUS_RETRY: Duration = Duration::from_secs(10);
-/// While a Service waits, one address that a stranger answered for is asked about this often.
+/// While a Service waits, one address that a foreign host replied for is probed again this often.
 const RECHECK_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Tenure {
-    pub ledger: Ledger,
-    /// Names this tenure's request for a list.
+pub struct LeaderTerm {
+    pub ledger: WriteLedger,
+    /// Identifies this term's request for a fresh list of Services.
     number: u64,
-    view: View,
+    freshness: Freshness,
     inventory: Inventory,
-    agenda: Agenda,
-    rivals: Rivals,
-    /// The inventory follows the store. Unset, it is rebuilt, and every Service looked at again.
+    queue: WorkQueue,
+    contended: ContendedServices,
+    /// True while the inventory matches the store. When false, it is rebuilt and every Service is queued.
     indexed: bool,
-    barred_known: bool,
+    exclusions_known: bool,
     /// Waiting for a list, so only a change can give us work.
     paused: bool,
     watches_namespaces: bool,
@@ -52,23 +53,23 @@ pub struct Tenure {
 
 /// Whether the store is known to have all that earlier leaders wrote.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum View {
-    /// Good enough to see that nothing needs writing, which spares most leaders a list.
+enum Freshness {
+    /// The store may lag. A leader lists the Services again only once it has something to write.
     #[default]
     Unproven,
     Relisting,
     Fresh,
     /// Nothing will be written.
-    Rehearsal,
+    DryRun,
 }
 
-impl Tenure {
-    pub fn new(number: u64, ledger: Ledger) -> Self {
-        Tenure { number, ledger, ..Tenure::default() }
+impl LeaderTerm {
+    pub fn new(number: u64, ledger: WriteLedger) -> Self {
+        LeaderTerm { number, ledger, ..LeaderTerm::default() }
     }
 
-    pub fn rehearsal() -> Self {
-        Tenure { view: View::Rehearsal, ..Tenure::default() }
+    pub fn dry_run() -> Self {
+        LeaderTerm { freshness: Freshness::DryRun, ..LeaderTerm::default() }
     }
 
     pub fn changed(&mut self, cluster: &Cluster, change: &Change, now: Instant) {
@@ -76,41 +77,41 @@ impl Tenure {
             Change::Service { key, old } => self.service_changed(cluster, key, old.as_deref(), now),
             Change::Pool { rules_changed: true } => self.indexed = false,
             Change::Pool { .. } => self.recount(now),
-            Change::Namespace => self.agenda.retry_unmet(),
+            Change::Namespace => self.queue.retry_unmet(),
             Change::Node(_) => self.network_changed(),
             Change::Report { node, old } => {
                 let new = cluster.reports.get(node).map(|published| &published.report.profile.links);
-                self.barred_known &= new == old.as_ref().map(|old| &old.profile.links);
+                self.exclusions_known &= new == old.as_ref().map(|old| &old.profile.links);
             }
             _ => {}
         }
     }
 
     pub fn network_changed(&mut self) {
-        self.barred_known = false;
+        self.exclusions_known = false;
     }
 
     /// A freed address may have become available, or with `anywhere`, any address.
-    pub fn loosen(&mut self, anywhere: bool) {
+    pub fn retry_waiting(&mut self, anywhere: bool) {
         self.inventory.reopen(anywhere);
-        self.agenda.retry_unmet();
+        self.queue.retry_unmet();
     }
 
-    pub fn surveyed(&mut self, cluster: &Cluster, address: IpAddr, answer: Option<Mac>) {
-        let cancelled = self.ledger.surveyed(address, answer.is_none());
-        cancelled.iter().for_each(|key| self.agenda.add(cluster, key));
+    pub fn address_checked(&mut self, cluster: &Cluster, address: IpAddr, answer: Option<Mac>) {
+        let cancelled = self.ledger.address_checked(address, answer.is_none());
+        cancelled.iter().for_each(|key| self.queue.add(cluster, key));
         let changed = self.inventory.set_answer(address, answer);
         if !cancelled.is_empty() || (changed && answer.is_none()) {
-            self.loosen(true);
+            self.retry_waiting(true);
         }
         // The pools' counts follow at the next poll.
-        self.barred_known &= !changed;
+        self.exclusions_known &= !changed;
     }
 
-    pub fn written(&mut self, intent: &Intent, outcome: Outcome, now: Instant) -> Option<Action> {
-        let first = outcome != Outcome::Settled && self.ledger.failed(&intent.service, intent.version, now);
-        let Outcome::Refused(error) = outcome else { return None };
-        first.then(|| Action::Warn { service: intent.service.clone(), trouble: troubles::refused(&error) })
+    pub fn written(&mut self, intent: &Intent, outcome: StatusWriteResult, now: Instant) -> Option<AllocatorAction> {
+        let first = outcome != StatusWriteResult::Settled && self.ledger.failed(&intent.service, intent.version, now);
+        let StatusWriteResult::Refused(error) = outcome else { return None };
+        first.then(|| AllocatorAction::Warn { service: intent.service.clone(), trouble: troubles::refused(&error) })
     }
 
     pub fn pool_write_failed(&mut self, now: Instant) {
@@ -118,55 +119,62 @@ impl Tenure {
     }
 
     pub fn store_due(&self, now: Instant) -> Option<Instant> {
-        self.ledger.store_due(now).filter(|_| self.view == View::Fresh)
+        self.ledger.store_due(now).filter(|_| self.freshness == Freshness::Fresh)
     }
 
     pub fn due(&self, now: Instant) -> Option<Instant> {
-        let agenda = self.agenda.due(now).filter(|_| self.has_room());
-        let stale = (!self.barred_known).then_some(now);
-        let dues = [agenda, stale, self.ledger.retry_due(), self.pool_status_due, self.recheck_due(now)];
+        let queue = self.queue.due(now).filter(|_| self.has_room());
+        let stale = (!self.exclusions_known).then_some(now);
+        let dues = [queue, stale, self.ledger.retry_due(), self.pool_status_due, self.recheck_due(now)];
         dues.into_iter().flatten().min().filter(|_| !self.paused)
     }
 
-    pub fn poll(&mut self, cluster: &Cluster, setting: &Setting, freed: &Freed, now: Instant, out: &mut Vec<Action>) {
+    pub fn poll(
+        &mut self,
+        cluster: &Cluster,
+        config: &AllocatorConfig,
+        freed: &Freed,
+        now: Instant,
+        out: &mut Vec<AllocatorAction>,
+    ) {
         self.paused = !self.catch_up(cluster, out);
         if self.paused {
             return;
         }
         if !std::mem::replace(&mut self.indexed, true) {
-            self.inventory.rebuild(cluster, &setting.allowed);
-            cluster.services.values().for_each(|service| self.agenda.add(cluster, &service.key));
+            self.inventory.rebuild(cluster, &config.allowed);
+            cluster.services.values().for_each(|service| self.queue.add(cluster, &service.key));
             self.recount(now);
         }
-        if !std::mem::replace(&mut self.barred_known, true) {
-            if self.inventory.set_barred(barred::collect(cluster, &setting.node, &setting.links, &setting.api_servers))
+        if !std::mem::replace(&mut self.exclusions_known, true) {
+            if self.inventory.set_excluded(excluded::collect(cluster, &config.node, &config.links, &config.api_servers))
             {
-                self.loosen(true);
+                self.retry_waiting(true);
             }
             self.recount(now);
         }
-        for _ in 0..VERDICTS_PER_POLL {
-            let Some(key) = self.has_room().then(|| self.agenda.pop(cluster, now)).flatten() else { break };
+        for _ in 0..DECISIONS_PER_POLL {
+            let Some(key) = self.has_room().then(|| self.queue.pop(cluster, now)).flatten() else { break };
             self.consider(cluster, freed, &key, now, out);
-            if self.view == View::Relisting {
+            if self.freshness == Freshness::Relisting {
                 self.paused = true;
                 return;
             }
         }
-        out.extend(self.ledger.retries(now).into_iter().map(Action::WriteStatus));
+        out.extend(self.ledger.retries(now).into_iter().map(AllocatorAction::WriteStatus));
         self.recheck(cluster, now, out);
         if self.pool_status_due.take_if(|due| *due <= now).is_some() {
             self.report_pools(cluster, out);
         }
     }
 
-    /// True once all that a verdict rests on has been listed.
-    fn catch_up(&mut self, cluster: &Cluster, out: &mut Vec<Action>) -> bool {
-        if self.view == View::Unproven && !self.ledger.is_empty() {
+    /// True once everything that a decision depends on has been listed.
+    fn catch_up(&mut self, cluster: &Cluster, out: &mut Vec<AllocatorAction>) -> bool {
+        if self.freshness == Freshness::Unproven && !self.ledger.is_empty() {
             self.relist(out);
         }
-        if self.view == View::Relisting && cluster.has_relisted(self.number) {
-            self.view = View::Fresh;
+        if self.freshness == Freshness::Relisting && cluster.has_relisted(self.number) {
+            self.freshness = Freshness::Fresh;
             self.indexed = false;
             let inherited: Vec<_> = self.ledger.intents().map(|intent| intent.service.clone()).collect();
             for key in inherited {
@@ -175,36 +183,37 @@ impl Tenure {
         }
         let selects = cluster.all_pools().any(|pool| pool.rules.namespace_selector.is_some());
         if selects && !std::mem::replace(&mut self.watches_namespaces, true) {
-            out.push(Action::WatchNamespaces);
+            out.push(AllocatorAction::WatchNamespaces);
         }
-        self.view != View::Relisting
+        self.freshness != Freshness::Relisting
             && cluster.has_listed(Kind::Services)
             && !(cluster.is_listing(Kind::Services) || cluster.is_listing(Kind::AddressPools))
             && [Kind::AddressPools, Kind::Nodes].into_iter().all(|kind| cluster.is_settled(kind))
             && (!selects || cluster.is_settled(Kind::Namespaces))
     }
 
-    fn relist(&mut self, out: &mut Vec<Action>) {
-        self.view = View::Relisting;
-        out.push(Action::Relist(self.number));
+    fn relist(&mut self, out: &mut Vec<AllocatorAction>) {
+        self.freshness = Freshness::Relisting;
+        out.push(AllocatorAction::Relist(self.number));
     }
 
     fn service_changed(&mut self, cluster: &Cluster, key: &ServiceKey, old: Option<&Service>, now: Instant) {
         let new = cluster.service(key);
         if let Some(old) = old {
-            self.rivals.observe(old, new, now);
+            self.contended.observe(old, new, now);
             if new.is_none_or(|new| new.uid != old.uid) {
-                self.agenda.forget(key);
+                self.queue.forget(key);
             }
         }
-        let footprint = |service: Option<&Service>| service.map(|it| self.inventory.footprint(it)).unwrap_or_default();
-        let (before, after) = (footprint(old), footprint(new));
+        let occupied_by =
+            |service: Option<&Service>| service.map(|it| self.inventory.occupied_by(it)).unwrap_or_default();
+        let (before, after) = (occupied_by(old), occupied_by(new));
         // Until the view is fresh, the store may be older than an inherited write instead of newer.
-        if matches!(self.view, View::Fresh | View::Rehearsal)
+        if matches!(self.freshness, Freshness::Fresh | Freshness::DryRun)
             && let Some(intent) = self.ledger.supersede(key, version(new))
             && intent.record.grants().iter().any(|grant| !after.contains(&grant.address))
         {
-            self.loosen(true);
+            self.retry_waiting(true);
         }
         if !self.indexed {
             return;
@@ -214,62 +223,69 @@ impl Tenure {
         if before.iter().any(|address| !after.contains(address))
             || old.into_iter().chain(new).any(|it| sharing_of(it).is_some())
         {
-            self.loosen(false);
+            self.retry_waiting(false);
         }
         if before != after {
             self.recount(now);
         }
-        self.agenda.add(cluster, key);
+        self.queue.add(cluster, key);
     }
 
-    fn consider(&mut self, cluster: &Cluster, freed: &Freed, key: &ServiceKey, now: Instant, out: &mut Vec<Action>) {
+    fn consider(
+        &mut self,
+        cluster: &Cluster,
+        freed: &Freed,
+        key: &ServiceKey,
+        now: Instant,
+        out: &mut Vec<AllocatorAction>,
+    ) {
         // A Service with a write under way comes up again when the watch shows the result.
         let Some(service) = cluster.service(key).filter(|_| self.ledger.get(key).is_none()) else { return };
         let Some(balancer) = service.balancer.as_deref() else { return };
-        let rivalry = self.rivals.get(key, now);
+        let contention = self.contended.get(key, now);
         let mut choice =
             Choice { service, balancer, cluster, inventory: &mut self.inventory, ledger: &self.ledger, freed };
-        let mut verdict = choice.verdict(rivalry.map_or(&[], |rivalry| &rivalry.former));
+        let mut decision = choice.decide(contention.map_or(&[], |contention| &contention.former));
 
-        let truce = rivalry.and_then(|rivalry| rivalry.truce());
-        if truce.is_some() {
-            verdict.troubles.push(troubles::contested());
+        let backoff_until = contention.and_then(|contention| contention.backoff_until());
+        if backoff_until.is_some() {
+            decision.troubles.push(troubles::contested());
         }
-        if let Some(until) = truce.filter(|until| *until > now) {
-            verdict.write = None;
-            self.agenda.add_at(key, until);
+        if let Some(until) = backoff_until.filter(|until| *until > now) {
+            decision.write = None;
+            self.queue.add_at(key, until);
         }
-        if let Some(rivalry) = rivalry {
-            self.agenda.add_at(key, rivalry.ends());
+        if let Some(contention) = contention {
+            self.queue.add_at(key, contention.ends());
         }
-        let recurring = rivalry.is_some();
-        if verdict.write.is_some() && self.view == View::Unproven {
+        let recurring = contention.is_some();
+        if decision.write.is_some() && self.freshness == Freshness::Unproven {
             return self.relist(out);
         }
 
-        self.agenda.set_unmet(key, verdict.unmet);
-        let news = self.agenda.news(key, verdict.troubles, recurring);
-        out.extend(news.into_iter().map(|trouble| Action::Warn { service: key.clone(), trouble }));
-        let Some(record) = verdict.write else { return };
+        self.queue.set_unmet(key, decision.unmet);
+        let new_troubles = self.queue.new_troubles(key, decision.troubles, recurring);
+        out.extend(new_troubles.into_iter().map(|trouble| AllocatorAction::Warn { service: key.clone(), trouble }));
+        let Some(record) = decision.write else { return };
         let intent = Intent { service: key.clone(), version: balancer.version, record };
-        if self.view == View::Rehearsal {
-            out.push(Action::WriteStatus(intent.clone()));
-            verdict.to_survey.clear();
+        if self.freshness == Freshness::DryRun {
+            out.push(AllocatorAction::WriteStatus(intent.clone()));
+            decision.to_check.clear();
         }
-        out.extend(verdict.to_survey.iter().map(|grant| survey(cluster, grant.address, &grant.pool)));
-        self.ledger.add(intent, verdict.to_survey.iter().map(|grant| grant.address).collect());
+        out.extend(decision.to_check.iter().map(|grant| check_address(cluster, grant.address, &grant.pool)));
+        self.ledger.add(intent, decision.to_check.iter().map(|grant| grant.address).collect());
     }
 
     fn has_room(&self) -> bool {
-        !self.ledger.is_full() || self.view == View::Rehearsal
+        !self.ledger.is_full() || self.freshness == Freshness::DryRun
     }
 
     fn recheck_due(&self, now: Instant) -> Option<Instant> {
-        let wanted = self.agenda.has_unmet() && !self.inventory.answered().is_empty();
+        let wanted = self.queue.has_unmet() && !self.inventory.answered().is_empty();
         wanted.then(|| self.rechecked.map_or(now, |(when, _)| when + RECHECK_EVERY))
     }
 
-    fn recheck(&mut self, cluster: &Cluster, now: Instant, out: &mut Vec<Action>) {
+    fn recheck(&mut self, cluster: &Cluster, now: Instant, out: &mut Vec<AllocatorAction>) {
         if self.recheck_due(now).is_none_or(|due| due > now) {
             return;
         }
@@ -277,7 +293,7 @@ impl Tenure {
         let next = answered.clone().find(|address| Some(*address) > self.rechecked.map(|(_, last)| last));
         if let Some(address) = next.or_else(|| answered.next()) {
             self.rechecked = Some((now, address));
-            out.push(survey(cluster, address, cluster.pool_containing(address).map_or("", |pool| &pool.name)));
+            out.push(check_address(cluster, address, cluster.pool_containing(address).map_or("", |pool| &pool.name)));
         }
     }
 
@@ -285,12 +301,12 @@ impl Tenure {
         self.pool_status_due.get_or_insert(now + POOL_STATUS_DELAY);
     }
 
-    fn report_pools(&self, cluster: &Cluster, out: &mut Vec<Action>) {
+    fn report_pools(&self, cluster: &Cluster, out: &mut Vec<AllocatorAction>) {
         for pool in cluster.all_pools() {
             let status = self.inventory.status(pool);
             if pool.status.as_ref() != Some(&status) {
                 let same = pool.status.as_ref().is_some_and(|old| old.fault.is_some() == status.fault.is_some());
-                out.push(Action::WritePool {
+                out.push(AllocatorAction::WritePool {
                     name: pool.name.clone(),
                     status,
                     ready_since: pool.ready_since.clone().filter(|_| same),
@@ -304,8 +320,8 @@ fn version(service: Option<&Service>) -> Option<u64> {
     Some(service?.balancer.as_ref()?.version)
 }
 
-fn survey(cluster: &Cluster, address: IpAddr, pool: &str) -> Action {
-    Action::Survey {
+fn check_address(cluster: &Cluster, address: IpAddr, pool: &str) -> AllocatorAction {
+    AllocatorAction::CheckAddress {
         address,
         interfaces: cluster.pool(pool).map(|pool| pool.rules.interfaces.clone()).unwrap_or_default(),
     }

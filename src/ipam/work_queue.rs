@@ -1,4 +1,4 @@
-//! Which Services to look at next, and what their owners have already been told.
+//! The Services that wait for a decision, and the warnings that each has already had.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,17 +12,17 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Agenda {
-    /// Those that name an address come first, so that no one else is given it; then the oldest.
+pub struct WorkQueue {
+    /// Services that request an address come first, so that no other Service is given it. Then the oldest comes first.
     next: BTreeSet<(bool, u32, ServiceKey)>,
     later: BTreeSet<(Instant, ServiceKey)>,
-    /// Those that lack something that another change could bring.
+    /// Services with an unmet request. They are queued again when an address is freed or a pool changes.
     unmet: BTreeSet<ServiceKey>,
     retry_unmet: bool,
-    told: BTreeMap<ServiceKey, Vec<u64>>,
+    reported: BTreeMap<ServiceKey, Vec<u64>>,
 }
 
-impl Agenda {
+impl WorkQueue {
     pub fn add(&mut self, cluster: &Cluster, key: &ServiceKey) {
         match cluster.service(key).and_then(|service| service.balancer.as_ref()) {
             Some(balancer) => drop(self.next.insert((balancer.requested().is_empty(), balancer.created, key.clone()))),
@@ -68,23 +68,23 @@ impl Agenda {
         self.later.first().map(|(when, _)| *when)
     }
 
-    /// Keeps the troubles that are new. One that has passed counts as new again, unless `recurring`.
-    pub fn news(&mut self, key: &ServiceKey, mut troubles: Vec<Trouble>, recurring: bool) -> Vec<Trouble> {
-        let told = self.told.remove(key).unwrap_or_default();
+    /// Returns the troubles not yet reported. One that ends and comes back is reported again, unless `recurring` is set.
+    pub fn new_troubles(&mut self, key: &ServiceKey, mut troubles: Vec<Trouble>, recurring: bool) -> Vec<Trouble> {
+        let reported = self.reported.remove(key).unwrap_or_default();
         let mut current: Vec<_> = troubles.iter().map(fingerprint).collect();
-        troubles.retain(|trouble| !told.contains(&fingerprint(trouble)));
+        troubles.retain(|trouble| !reported.contains(&fingerprint(trouble)));
         if recurring {
-            current = told.into_iter().chain(troubles.iter().map(fingerprint)).collect();
+            current = reported.into_iter().chain(troubles.iter().map(fingerprint)).collect();
         }
         if !current.is_empty() {
-            self.told.insert(key.clone(), current);
+            self.reported.insert(key.clone(), current);
         }
         troubles
     }
 
     pub fn forget(&mut self, key: &ServiceKey) {
         self.unmet.remove(key);
-        self.told.remove(key);
+        self.reported.remove(key);
     }
 }
 

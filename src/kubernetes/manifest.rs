@@ -1,4 +1,4 @@
-//! A Service as other systems may see it, and the annotations that we write on it.
+//! The manifest of a Service that webhooks carry, and the annotations that we write on it.
 
 use serde_json::{Value, json};
 
@@ -7,16 +7,6 @@ use crate::support::hash::{hash_text, mix};
 pub const HOLDERS_ANNOTATION: &str = "extip.io/holders";
 pub const PORTS_ANNOTATION: &str = "extip.io/ports";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-
-/// Stand in for parts of a Service that we do not keep, to tell when they change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Digests {
-    /// Of the annotations that we write.
-    pub annotations: u32,
-    /// Of the portable manifest. It and `version` are 0 unless webhooks report every Service.
-    pub manifest: u32,
-    pub version: u64,
-}
 
 /// 0 if neither annotation is set.
 pub fn annotations_digest(holders: Option<&str>, ports: Option<&str>) -> u32 {
@@ -48,6 +38,7 @@ pub fn portable(service: &Value) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::digests::Digests;
 
     #[test]
     fn only_what_another_cluster_can_use_is_kept() {

@@ -3,5 +3,7 @@
 pub mod client;
 pub mod election;
 pub mod leases;
+pub mod manifest;
+pub mod statuses;
 pub mod store;
 pub mod watch;

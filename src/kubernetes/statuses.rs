@@ -1,73 +1,87 @@
-//! Writes the statuses of Services and pools.
+//! Writes the statuses of Services and AddressPools.
 
-use std::time::SystemTime;
-
-use http::Method;
-use serde::de::IgnoredAny;
+use k8s_openapi::{
+    api::core::v1::{LoadBalancerIngress, LoadBalancerStatus, Service, ServiceStatus},
+    apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, Time},
+    jiff::Timestamp,
+};
+use kube::api::Patch;
+use serde::Serialize;
 use serde_json::{Value, json};
-use tracing::{debug, info};
 
-use super::{Intent, Outcome};
-use crate::{
-    kubernetes::{
-        client::{Api, ApiError, escape},
-        watch::POOLS_PATH,
-    },
-    model::{
-        balancer::{CONDITION, Record},
-        pool::PoolStatus,
-    },
+use super::{
+    client::{Api, ApiError, Collection},
+    watch::{POOLS_PATH, PoolSpec},
+};
+use crate::model::{
+    balancer::{CONDITION, Grant, Record},
+    pool::PoolStatus,
+    service::ServiceKey,
 };
 
-pub async fn write_status(api: &Api, intent: &Intent) -> Outcome {
-    let Intent { service, record, .. } = intent;
-    let path = format!("/api/v1/namespaces/{}/services/{}/status", escape(service.namespace()), escape(service.name()));
-    // A strategic patch merges conditions by their type, so other controllers' stay.
-    match api.write(Method::PATCH, &path, "application/strategic-merge-patch+json", &status_patch(intent)).await {
-        Ok(IgnoredAny) => {
-            if let Record::Assigned(_) = record {
-                info!("assigned {record} to {service}");
-            }
-            Outcome::Settled
-        }
-        Err(ApiError::Refused { code: 404 | 409, .. }) => Outcome::Settled,
-        Err(ApiError::Refused { code: 400 | 403 | 422, message }) => Outcome::Refused(message),
-        Err(error) => {
-            debug!("cannot write the status of {service}: {error}");
-            Outcome::Failed
-        }
-    }
+/// The status as daemonset/crd.yaml defines it.
+#[derive(Serialize)]
+struct AddressPoolStatus {
+    used: u64,
+    free: u64,
+    #[serde(rename = "freeIPv4")]
+    free_v4: u64,
+    conditions: [Condition; 1],
+}
+
+/// Stores `record` in the Service's status, if the Service is still at `version`.
+pub async fn write_service(api: &Api, service: &ServiceKey, version: u64, record: &Record) -> Result<(), ApiError> {
+    // A strategic patch merges conditions by their type, so other controllers' conditions stay.
+    let patch = Patch::Strategic(service_patch(version, record));
+    Collection::<Service>::namespaced(api, service.namespace()).patch_status(service.name(), &patch).await.map(drop)
 }
 
 pub async fn write_pool(api: &Api, name: &str, status: &PoolStatus, ready_since: Option<&str>) -> Result<(), ApiError> {
-    let ready = json!({
-        "type": "Ready",
-        "status": if status.fault.is_some() { "False" } else { "True" },
-        "reason": if status.fault.is_some() { "Invalid" } else { "Valid" },
-        "message": status.fault.as_deref().unwrap_or_default(),
-        "observedGeneration": status.generation,
-        "lastTransitionTime": ready_since.map_or_else(now, str::to_owned),
-    });
-    let patch = json!({"status": {"used": status.used, "free": status.free, "freeIPv4": status.free_v4, "conditions": [ready]}});
-    match api.patch(&format!("{POOLS_PATH}/{}/status", escape(name)), &patch).await {
-        Ok(IgnoredAny) | Err(ApiError::Refused { code: 404, .. }) => Ok(()),
-        Err(error) => Err(error),
+    let mut ready = match &status.fault {
+        Some(fault) => condition("Ready", "False", "Invalid", fault.clone()),
+        None => condition("Ready", "True", "Valid", String::new()),
+    };
+    ready.observed_generation = Some(status.generation);
+    if let Some(since) = ready_since.and_then(|since| since.parse().ok()) {
+        ready.last_transition_time = Time(since);
+    }
+    let status =
+        AddressPoolStatus { used: status.used, free: status.free, free_v4: status.free_v4, conditions: [ready] };
+    match Collection::<PoolSpec>::at(api, POOLS_PATH).patch_status(name, &Patch::Merge(json!({"status": status}))).await
+    {
+        Err(error) if error.code() != Some(404) => Err(error),
+        _ => Ok(()),
     }
 }
 
-pub(super) fn status_patch(Intent { version, record, .. }: &Intent) -> Value {
-    let condition = |status: &str, reason: &str| json!({"type": CONDITION, "status": status, "reason": reason, "message": record.to_string(), "lastTransitionTime": now()});
+pub fn service_patch(version: u64, record: &Record) -> Value {
+    let ours = |status, reason: &str| Some(vec![condition(CONDITION, status, reason, record.to_string())]);
     let status = match record {
+        // `ServiceStatus` cannot express the directive that deletes one condition.
         Record::None => json!({"conditions": [{"type": CONDITION, "$patch": "delete"}]}),
-        Record::Waiting(trouble) => json!({"conditions": [condition("False", &trouble.reason)]}),
+        Record::Waiting(trouble) => {
+            json!(ServiceStatus { conditions: ours("False", &trouble.reason), load_balancer: None })
+        }
         Record::Assigned(grants) => {
-            let ingress: Vec<_> = grants.iter().map(|grant| json!({"ip": grant.address})).collect();
-            json!({"conditions": [condition("True", "Assigned")], "loadBalancer": {"ingress": ingress}})
+            let load_balancer = Some(LoadBalancerStatus { ingress: Some(grants.iter().map(ingress).collect()) });
+            json!(ServiceStatus { conditions: ours("True", "Assigned"), load_balancer })
         }
     };
-    json!({"metadata": {"resourceVersion": version.to_string()}, "status": status})
+    let metadata = ObjectMeta { resource_version: Some(version.to_string()), ..ObjectMeta::default() };
+    json!({"metadata": metadata, "status": status})
 }
 
-fn now() -> String {
-    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
+fn ingress(grant: &Grant) -> LoadBalancerIngress {
+    LoadBalancerIngress { ip: Some(grant.address.to_string()), ..LoadBalancerIngress::default() }
+}
+
+fn condition(kind: &str, status: &str, reason: &str, message: String) -> Condition {
+    Condition {
+        type_: kind.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message,
+        last_transition_time: Time(Timestamp::now()),
+        observed_generation: None,
+    }
 }

@@ -75,7 +75,7 @@ pub struct Grant {
     pub interfaces: Option<Name>,
 }
 
-/// Why a Service lacks what it asks for, as its condition and its Event put it.
+/// Why a Service's request is not met. It appears in the Service's condition and in an Event.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Trouble {
     pub reason: Name,

@@ -3,13 +3,12 @@
 pub mod address;
 pub mod address_set;
 pub mod balancer;
+pub mod digests;
 pub mod endpoints;
 pub mod frame;
 pub mod gateway;
-pub mod leader;
 pub mod limits;
 pub mod mac;
-pub mod manifest;
 pub mod network;
 pub mod node;
 pub mod pool;

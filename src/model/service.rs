@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, address_set::Family, balancer::Balancer, manifest::Digests, selector::Selector, uid::Uid};
+use super::{Name, address_set::Family, balancer::Balancer, digests::Digests, selector::Selector, uid::Uid};
 
 /// kube-proxy skips a Service with this label, whatever its value.
 pub const PROXY_NAME_LABEL: &str = "service.kubernetes.io/service-proxy-name";

@@ -1,19 +1,18 @@
-//! `--annotate-services`: the leader compares each Service's annotations with the truth, and patches those that differ.
+//! `--annotate-services`: the leader compares each Service's annotations with its current holders and ports, and patches those that differ.
 
 use std::collections::BTreeSet;
 
 use tracing::{debug, warn};
 
 use super::{
-    View,
-    agenda::{Agenda, Tick, earliest},
     holdings::Holdings,
+    schedule::{Schedule, Tick, earliest},
+    view::ObserverView,
 };
 use crate::{
     claims::claimed_by,
-    kubernetes::client::ApiError,
+    kubernetes::{client::ApiError, manifest::annotations_digest},
     model::{
-        manifest::annotations_digest,
         service::{Service, ServiceKey},
         uid::Uid,
     },
@@ -26,11 +25,11 @@ const AFTER_FAILURE: Tick = 2_000;
 const AFTER_REFUSAL: Tick = 30_000;
 /// Past this many, going through all Services costs less memory than listing them.
 const MOST_LISTED: usize = 1_024;
-const LOOKS_PER_TURN: usize = 128;
+const CHECKS_PER_TURN: usize = 128;
 
 #[derive(Default)]
 pub struct Annotations {
-    listed: Agenda<ServiceKey, ()>,
+    listed: Schedule<ServiceKey, ()>,
     /// The last Service looked at, while a pass through all of them is under way.
     sweep: Option<ServiceKey>,
     sweep_again: bool,
@@ -63,9 +62,9 @@ impl Annotations {
     }
 
     /// A patch must be answered by `written`.
-    pub fn poll(&mut self, view: &View, holdings: &Holdings, now: Tick) -> Option<Patch> {
+    pub fn poll(&mut self, view: &ObserverView, holdings: &Holdings, now: Tick) -> Option<Patch> {
         self.due().filter(|due| *due <= now)?;
-        let services = std::iter::from_fn(|| self.next(view, now)).take(LOOKS_PER_TURN);
+        let services = std::iter::from_fn(|| self.next(view, now)).take(CHECKS_PER_TURN);
         let patch = services.flatten().find_map(|service| patch(view, holdings, service))?;
         (self.writing, self.not_before) = (true, now + BETWEEN_WRITES);
         Some(patch)
@@ -76,9 +75,9 @@ impl Annotations {
         let Err(error) = outcome else { return };
         let refused = matches!(error.code(), Some(400 | 403 | 422));
         if refused && !std::mem::replace(&mut self.warned, true) {
-            warn!("cannot annotate {service}: {error}; allow extip to patch Services, or drop --annotate-services");
+            warn!(%service, "cannot annotate {service}: {error}; allow extip to patch Services, or drop --annotate-services");
         } else {
-            debug!("cannot annotate {service}: {error}");
+            debug!(%service, "cannot annotate {service}: {error}");
         }
         // A Service that is gone, or was made anew, is about to come through the watch.
         if !matches!(error.code(), Some(404 | 409)) {
@@ -95,8 +94,8 @@ impl Annotations {
         }
     }
 
-    /// The inner `None` is a turn spent on a Service that needs no look.
-    fn next<'a>(&mut self, view: &View<'a>, now: Tick) -> Option<Option<&'a Service>> {
+    /// `Some(None)` is a step that found no Service to check, and still counts towards the limit for one turn.
+    fn next<'a>(&mut self, view: &ObserverView<'a>, now: Tick) -> Option<Option<&'a Service>> {
         if let Some((key, ..)) = self.listed.pop(now) {
             return Some(view.cluster.service(&key));
         }
@@ -110,8 +109,8 @@ impl Annotations {
     }
 }
 
-/// `None` if the Service already says what is true.
-fn patch(view: &View, holdings: &Holdings, service: &Service) -> Option<Patch> {
+/// `None` if the annotations are already right.
+fn patch(view: &ObserverView, holdings: &Holdings, service: &Service) -> Option<Patch> {
     let addresses: BTreeSet<_> = claimed_by(service, view.cluster).collect();
     let holders = joined(addresses.iter().flat_map(|address| {
         let nodes = holdings.holders(*address).into_iter().flat_map(|nodes| nodes.iter());

@@ -1,57 +1,37 @@
-//! Carries the observer's requests to the HTTP runtime, and their outcomes back.
+//! Runs the observer's HTTP requests on the API thread, and returns their results.
 
 use std::{path::PathBuf, sync::Arc};
 
 use http::Uri;
-use serde::de::IgnoredAny;
+use k8s_openapi::api::core::v1::Service;
 use serde_json::json;
 use tokio::{runtime::Handle, sync::mpsc};
 use tracing::debug;
 
 use super::{
     annotations::Patch,
-    webhooks::{
-        Draft, Outcome, Poster, Subject,
-        progress::{self, AllProgress},
-    },
+    job::{HttpJob, HttpJobResult},
+    webhooks::{post::Poster, progress},
 };
-use crate::{
-    kubernetes::client::{Api, ApiError, escape},
-    model::{
-        manifest::{HOLDERS_ANNOTATION, PORTS_ANNOTATION},
-        service::ServiceKey,
-    },
+use crate::kubernetes::{
+    client::{Api, ApiError, Collection},
+    manifest::{HOLDERS_ANNOTATION, PORTS_ANNOTATION},
 };
 
-/// Their makers bound how many are under way, so the courier needs no queue.
-#[derive(Debug)]
-pub enum Job {
-    Annotate(Patch),
-    Post { receiver: usize, url: Uri, draft: Draft },
-    Store(AllProgress),
-}
-
-#[derive(Debug)]
-pub enum Done {
-    Annotated(ServiceKey, Result<(), ApiError>),
-    Posted { receiver: usize, subject: Subject, fingerprint: u64, outcome: Outcome },
-    Stored(bool),
-}
-
-pub struct Courier {
+pub struct Dispatcher {
     runtime: Handle,
-    means: Arc<Means>,
-    outcomes: mpsc::Receiver<Done>,
+    clients: Arc<HttpClients>,
+    outcomes: mpsc::Receiver<HttpJobResult>,
 }
 
-struct Means {
+struct HttpClients {
     api: Api,
     namespace: String,
     poster: Poster,
-    done: mpsc::Sender<Done>,
+    done: mpsc::Sender<HttpJobResult>,
 }
 
-impl Courier {
+impl Dispatcher {
     /// Fails if the secret or the CA certificates cannot be read.
     pub fn new(
         runtime: Handle,
@@ -61,43 +41,44 @@ impl Courier {
         secret: Option<PathBuf>,
     ) -> anyhow::Result<Self> {
         let (done, outcomes) = mpsc::channel(64);
-        let means = Arc::new(Means { api, namespace, poster: Poster::new(urls, secret)?, done });
-        Ok(Courier { runtime, means, outcomes })
+        let clients = Arc::new(HttpClients { api, namespace, poster: Poster::new(urls, secret)?, done });
+        Ok(Dispatcher { runtime, clients, outcomes })
     }
 
-    pub fn start(&self, job: Job) {
-        let means = self.means.clone();
+    pub fn start(&self, job: HttpJob) {
+        let clients = self.clients.clone();
         // The send fails only when the agent is stopping.
-        self.runtime.spawn(async move { drop(means.done.send(means.run(job).await).await) });
+        self.runtime.spawn(async move { drop(clients.done.send(clients.run(job).await).await) });
     }
 
-    pub async fn next(&mut self) -> Option<Done> {
+    pub async fn next(&mut self) -> Option<HttpJobResult> {
         self.outcomes.recv().await
     }
 }
 
-impl Means {
+impl HttpClients {
     async fn annotate(&self, patch: &Patch) -> Result<(), ApiError> {
-        let (namespace, name) = (escape(patch.service.namespace()), escape(patch.service.name()));
+        // `ObjectMeta` cannot express the null that removes an annotation.
         let annotations = json!({HOLDERS_ANNOTATION: patch.holders, PORTS_ANNOTATION: patch.ports});
         let body = json!({"metadata": {"uid": patch.uid, "annotations": annotations}});
-        self.api.patch::<IgnoredAny>(&format!("/api/v1/namespaces/{namespace}/services/{name}"), &body).await.map(drop)
+        let services = Collection::<Service>::namespaced(&self.api, patch.service.namespace());
+        services.merge(patch.service.name(), &body).await.map(drop)
     }
 
-    async fn run(&self, job: Job) -> Done {
+    async fn run(&self, job: HttpJob) -> HttpJobResult {
         match job {
-            Job::Annotate(patch) => {
+            HttpJob::Annotate(patch) => {
                 let outcome = self.annotate(&patch).await;
-                Done::Annotated(patch.service, outcome)
+                HttpJobResult::Annotated(patch.service, outcome)
             }
-            Job::Post { receiver, url, draft } => {
+            HttpJob::Post { receiver, url, draft } => {
                 let (subject, fingerprint) = (draft.subject.clone(), draft.fingerprint);
                 let outcome = self.poster.deliver(&self.api, &url, draft).await;
-                Done::Posted { receiver, subject, fingerprint, outcome }
+                HttpJobResult::Posted { receiver, subject, fingerprint, outcome }
             }
-            Job::Store(all) => {
+            HttpJob::Store(all) => {
                 let outcome = progress::write(&self.api, &self.namespace, &all).await;
-                Done::Stored(
+                HttpJobResult::Stored(
                     outcome.inspect_err(|error| debug!("cannot store the webhooks' progress: {error}")).is_ok(),
                 )
             }

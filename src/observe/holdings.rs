@@ -1,14 +1,18 @@
-//! Who holds each address, with the flicker between two nodes' reports taken out.
+//! Who holds each address. Changes are debounced, because the old and the new holder's reports do not arrive together.
 
 use std::{net::IpAddr, sync::Arc};
 
 use super::{
-    View,
-    agenda::{Agenda, Tick},
+    schedule::{Schedule, Tick},
+    view::ObserverView,
 };
 use crate::{
     claims::{Summary, diagnosis::has_no_subnet, summarise},
-    model::{Name, report::Entry, state::State},
+    model::{
+        Name,
+        report::Entry,
+        state::{Cause, State},
+    },
     support::{compact::CompactMap, hash::hash_text, interner::Interner},
 };
 
@@ -27,14 +31,14 @@ pub type Holders = Arc<Vec<Name>>;
 
 #[derive(Default)]
 pub struct Holdings {
-    known: CompactMap<IpAddr, Standing>,
-    /// Addresses to look at again, each with the time from which doubtful news of it is believed.
-    doubts: Agenda<IpAddr, Option<Tick>>,
+    known: CompactMap<IpAddr, Holding>,
+    /// Addresses to check again, each with the time at which its unconfirmed change takes effect.
+    rechecks: Schedule<IpAddr, Option<Tick>>,
     shared: Interner<Vec<Name>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct Holding {
     pub holders: Option<Holders>,
     /// As it was when the holders last changed.
     pub term: u32,
@@ -42,22 +46,32 @@ pub struct Standing {
     pub trouble: u32,
 }
 
-pub struct Transition {
+pub struct HoldingChange {
     pub address: IpAddr,
-    pub from: Standing,
-    pub to: Standing,
+    pub from: Holding,
+    pub to: Holding,
+}
+
+impl Holding {
+    /// True if a holder acquired the address after `second`, in Unix time. Finding it already bound does not count.
+    pub fn taken_after(&self, view: &ObserverView, address: IpAddr, second: u32) -> bool {
+        let holders = self.holders.iter().flat_map(|holders| holders.iter());
+        let mut entries = holders.filter_map(|node| view.holding(node, address));
+        entries
+            .any(|entry| entry.since > second && !matches!(entry.status.cause, Some(Cause::Adopted | Cause::Restored)))
+    }
 }
 
 impl Holdings {
-    /// Takes things as they are, with no transitions.
-    pub fn start(&mut self, view: &View) {
+    /// Reads the current holders, without reporting any change.
+    pub fn start(&mut self, view: &ObserverView) {
         for address in view.claims.addresses() {
-            let standing = self.read(view, &summarise(view.cluster, address, view.agent_runs));
-            self.store(address, standing);
+            let holding = self.read(view, &summarise(view.cluster, address, view.agent_runs));
+            self.store(address, holding);
         }
     }
 
-    pub fn get(&self, address: IpAddr) -> Option<&Standing> {
+    pub fn get(&self, address: IpAddr) -> Option<&Holding> {
         self.known.get(&address)
     }
 
@@ -65,82 +79,82 @@ impl Holdings {
         self.get(address)?.holders.as_ref()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (IpAddr, &Standing)> {
+    pub fn iter(&self) -> impl Iterator<Item = (IpAddr, &Holding)> {
         self.known.iter()
     }
 
-    /// Something that bears on the address has changed.
+    /// Schedules a check of the address, because a report or a claim for it has changed.
     pub fn touch(&mut self, address: IpAddr, now: Tick) {
-        self.doubts.hasten(address, now + SETTLE, None);
+        self.rechecks.hasten(address, now + SETTLE, None);
     }
 
     pub fn due(&self) -> Option<Tick> {
-        self.doubts.due()
+        self.rechecks.due()
     }
 
     /// Looks at the next address that is due.
-    pub fn step(&mut self, view: &View, now: Tick) -> Option<Transition> {
-        let (address, _, believed_from) = self.doubts.pop(now)?;
+    pub fn step(&mut self, view: &ObserverView, now: Tick) -> Option<HoldingChange> {
+        let (address, _, confirmed_at) = self.rechecks.pop(now)?;
         let from = self.get(address).cloned().unwrap_or_default();
         let (to, grace) = self.judge(view, address, &from);
         if to == from {
             return None;
         }
-        let believed_from = believed_from.unwrap_or(now + grace);
-        if grace > 0 && now < believed_from {
-            self.doubts.set(address, believed_from, Some(believed_from));
+        let confirmed_at = confirmed_at.unwrap_or(now + grace);
+        if grace > 0 && now < confirmed_at {
+            self.rechecks.set(address, confirmed_at, Some(confirmed_at));
             return None;
         }
         self.store(address, to.clone());
-        Some(Transition { address, from, to })
+        Some(HoldingChange { address, from, to })
     }
 
-    /// How the address stands by the reports, and how long that must last to be believed.
-    fn judge(&mut self, view: &View, address: IpAddr, known: &Standing) -> (Standing, Tick) {
+    /// What the reports say about the address, and how long they must keep saying it before it takes effect.
+    fn judge(&mut self, view: &ObserverView, address: IpAddr, known: &Holding) -> (Holding, Tick) {
         if !view.claims.is_claimed(address) {
-            return (Standing::default(), 0);
+            return (Holding::default(), 0);
         }
         let summary = summarise(view.cluster, address, view.agent_runs);
         let mut seen = self.read(view, &summary);
         if seen.holders != known.holders && summary.state == State::AgentDown {
-            // A dead agent's report is history: it takes nothing from anyone.
+            // The report of an agent that is down is stale, so it never makes that node the new holder.
             let mut holders = known.holders.iter().flat_map(|holders| holders.iter());
             let still_held = holders.any(|node| view.holding(node, address).is_some());
-            seen = if still_held { known.clone() } else { Standing::default() };
+            seen = if still_held { known.clone() } else { Holding::default() };
         }
         let every_node = summary.source.is_some_and(|(_, entry)| entry.status.every_node);
         match (&known.holders, &seen.holders) {
-            (Some(old), Some(new)) if old == new => (Standing { term: known.term, ..seen }, 0),
+            (Some(old), Some(new)) if old == new => (Holding { term: known.term, ..seen }, 0),
             (_, Some(_)) if every_node => (seen, SHORT_GRACE),
             (Some(_), Some(_)) if seen.term < known.term => (seen, LONG_GRACE),
             (_, Some(_)) => (seen, 0),
             (Some(_), None) => (seen, LONG_GRACE),
-            // A refusal that pauses, as while its agent restarts, is not told again.
+            // A refusal that pauses, as while its agent restarts, is not reported again.
             (None, None) if seen.trouble == 0 => (known.clone(), 0),
             (None, None) => (seen, SHORT_GRACE),
         }
     }
 
-    fn read(&mut self, view: &View, summary: &Summary) -> Standing {
-        let Some((_, entry)) = summary.source else { return Standing::default() };
+    fn read(&mut self, view: &ObserverView, summary: &Summary) -> Holding {
+        let Some((_, entry)) = summary.source else { return Holding::default() };
         let holders = (!summary.holders.is_empty()).then(|| self.share(&summary.holders));
-        Standing { term: if holders.is_some() { entry.term } else { 0 }, holders, trouble: trouble(view, summary) }
+        Holding { term: if holders.is_some() { entry.term } else { 0 }, holders, trouble: trouble(view, summary) }
     }
 
     fn share(&mut self, nodes: &[&Name]) -> Holders {
         self.shared.intern(nodes.iter().copied().cloned().collect())
     }
 
-    fn store(&mut self, address: IpAddr, standing: Standing) {
-        if standing == Standing::default() {
+    fn store(&mut self, address: IpAddr, holding: Holding) {
+        if holding == Holding::default() {
             self.known.remove(&address);
         } else {
-            self.known.insert(address, standing);
+            self.known.insert(address, holding);
         }
     }
 }
 
-pub fn trouble(view: &View, summary: &Summary) -> u32 {
+pub fn trouble(view: &ObserverView, summary: &Summary) -> u32 {
     let Some((_, Entry { status, .. })) = summary.source else { return 0 };
     match (status.state, status.detail.as_deref()) {
         (State::Offered, _) | (State::Held, None)

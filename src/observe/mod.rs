@@ -1,13 +1,14 @@
 //! Tells the cluster and other systems what happened: Events, annotations, webhooks and metrics.
 
-mod agenda;
 mod annotations;
-mod chronicle;
-mod courier;
+mod dispatcher;
 pub mod events;
 mod holdings;
+mod job;
 pub mod metrics;
 mod observer;
+mod recorder;
+mod schedule;
 pub mod serve;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,6 @@ mod view;
 pub mod webhooks;
 mod wording;
 
-pub use courier::Courier;
+pub use dispatcher::Dispatcher;
 pub use observer::Observer;
-pub use view::View;
+pub use view::ObserverView;

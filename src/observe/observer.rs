@@ -1,4 +1,4 @@
-//! Turns changes in the store into Events, annotations and webhooks. Only the leader's observer speaks.
+//! Turns changes in the store into Events, annotations and webhooks. Every agent runs it, and only the leader sends.
 
 use std::{
     collections::BTreeSet,
@@ -10,14 +10,14 @@ use std::{
 use http::Uri;
 
 use super::{
-    View,
-    agenda::{Tick, earliest},
     annotations::Annotations,
-    chronicle::Chronicle,
-    courier::{Done, Job},
     events::Events,
-    holdings::{Holdings, Transition},
+    holdings::{HoldingChange, Holdings},
+    job::{HttpJob, HttpJobResult},
     metrics::Deliveries,
+    recorder::EventRecorder,
+    schedule::{Tick, earliest},
+    view::ObserverView,
     webhooks::{Scope, Webhooks},
 };
 use crate::{
@@ -27,15 +27,14 @@ use crate::{
         Name,
         report::Profile,
         service::{Service, ServiceKey},
-        state::Cause,
     },
 };
 
 /// Keeps a turn short, so that the agent's next probe is not late.
 const ADDRESSES_PER_TURN: usize = 128;
 /// A leader that renews its Lease this long after a change has dealt with that change.
-const TOLD_WITHIN: Tick = 4_000;
-/// A leader that has not seen its Lease renewed for this long may have been replaced, and its news be stale.
+const SENT_WITHIN: Tick = 4_000;
+/// A leader that has not seen its Lease renewed for this long may have been replaced, so it stops sending.
 const TRUSTED_FOR: Tick = 6_000;
 
 pub struct Observer {
@@ -43,25 +42,17 @@ pub struct Observer {
     epoch: Instant,
     events: Events,
     holdings: Holdings,
-    chronicle: Chronicle,
+    recorder: EventRecorder,
     annotations: Option<Annotations>,
     webhooks: Option<Webhooks>,
     started: bool,
     /// Nothing is due until a list has ended.
     paused: bool,
     leading_since: Option<Tick>,
-    speaks: bool,
+    may_send: bool,
     /// The holder of the leader's Lease, and when the Lease last changed.
     leader: (Name, Tick),
     agents_down: BTreeSet<Name>,
-}
-
-/// What one turn asks of the agent.
-#[derive(Debug, Default)]
-pub struct Turn {
-    pub jobs: Vec<Job>,
-    /// This node has taken an address from the leader's, which it found dead.
-    pub lost_leader: Option<Name>,
 }
 
 impl Observer {
@@ -71,13 +62,13 @@ impl Observer {
             epoch: now,
             events,
             holdings: Holdings::default(),
-            chronicle: Chronicle::default(),
+            recorder: EventRecorder::default(),
             annotations: annotate.then(Annotations::default),
             webhooks: (!urls.is_empty()).then(|| Webhooks::new(urls, scope)),
             started: false,
             paused: true,
             leading_since: None,
-            speaks: false,
+            may_send: false,
             leader: Default::default(),
             agents_down: BTreeSet::new(),
         }
@@ -88,7 +79,7 @@ impl Observer {
     }
 
     /// Call it after the claims have followed the change.
-    pub fn changed(&mut self, view: &View, change: &Change, now: Instant) {
+    pub fn changed(&mut self, view: &ObserverView, change: &Change, now: Instant) {
         let now = self.tick(now);
         match change {
             Change::Leader => self.leader_changed(view, now),
@@ -111,7 +102,7 @@ impl Observer {
                 }
                 self.subnets_changed(view, &old.profile, &new.profile, now);
             }
-            // Our own heartbeat is a slow clock that stops in an outage, which is all that this needs.
+            // Our own heartbeat serves as the timer for this check. It stops when the API server is down, and so does the check.
             Change::Heartbeat(node) if *node == self.node || self.agents_down.contains(node) => {
                 self.count_agents(view, now)
             }
@@ -129,14 +120,16 @@ impl Observer {
         }
     }
 
-    pub fn done(&mut self, done: Done, now: Instant) {
+    pub fn done(&mut self, done: HttpJobResult, now: Instant) {
         let now = self.tick(now);
         match (done, &mut self.annotations, &mut self.webhooks) {
-            (Done::Annotated(service, outcome), Some(annotations), _) => annotations.written(service, outcome, now),
-            (Done::Posted { receiver, subject, fingerprint, outcome }, _, Some(webhooks)) => {
+            (HttpJobResult::Annotated(service, outcome), Some(annotations), _) => {
+                annotations.written(service, outcome, now)
+            }
+            (HttpJobResult::Posted { receiver, subject, fingerprint, outcome }, _, Some(webhooks)) => {
                 webhooks.posted(receiver, subject, fingerprint, outcome, now);
             }
-            (Done::Stored(succeeded), _, Some(webhooks)) => webhooks.stored(succeeded, now),
+            (HttpJobResult::Stored(succeeded), _, Some(webhooks)) => webhooks.stored(succeeded, now),
             _ => {}
         }
     }
@@ -144,21 +137,21 @@ impl Observer {
     /// When `poll` next has something to do, unless something changes first.
     pub fn due(&self) -> Option<Instant> {
         let (annotations, webhooks) = (self.annotations.as_ref(), self.webhooks.as_ref());
-        let speech = [self.chronicle.due(), annotations.and_then(Annotations::due), webhooks.and_then(Webhooks::due)];
-        let due = earliest([self.holdings.due(), earliest(speech).filter(|_| self.speaks)]);
+        let sends = [self.recorder.due(), annotations.and_then(Annotations::due), webhooks.and_then(Webhooks::due)];
+        let due = earliest([self.holdings.due(), earliest(sends).filter(|_| self.may_send)]);
         due.filter(|_| !self.paused).map(|due| self.epoch + Duration::from_millis(due))
     }
 
     /// Call it on every turn of the agent. `clock` is in seconds since 1970.
-    pub fn poll(&mut self, view: &View, leads: bool, now: Instant, clock: u32) -> Turn {
-        let (now, mut turn) = (self.tick(now), Turn::default());
-        self.paused = !self.is_whole(view.cluster);
+    pub fn poll(&mut self, view: &ObserverView, leads: bool, now: Instant, clock: u32) -> Vec<HttpJob> {
+        let (now, mut jobs) = (self.tick(now), Vec::new());
+        self.paused = !self.has_complete_lists(view.cluster);
         if self.paused {
-            return turn;
+            return jobs;
         }
         if !std::mem::replace(&mut self.started, true) {
             self.holdings.start(view);
-            self.chronicle.start(view, &self.holdings, now, clock);
+            self.recorder.start(view, &self.holdings, now, clock);
             self.webhooks.iter_mut().for_each(|webhooks| webhooks.start(view, &self.holdings, now));
         }
         if leads != self.leading_since.is_some() {
@@ -171,19 +164,17 @@ impl Observer {
                 break;
             }
             if let Some(transition) = self.holdings.step(view, now) {
-                turn.lost_leader = turn.lost_leader.or_else(|| self.lost_leader(view, &transition));
                 self.transition(view, &transition, now);
             }
         }
-        self.speaks = leads && now < self.leader.1 + TRUSTED_FOR;
-        if let Some(since) = self.leading_since.filter(|_| self.speaks) {
-            self.chronicle.tell(view, &self.holdings, &self.events, since, now);
-            turn.jobs
-                .extend(self.webhooks.iter_mut().flat_map(|webhooks| webhooks.poll(view, &self.holdings, now, clock)));
+        self.may_send = leads && now < self.leader.1 + TRUSTED_FOR;
+        if let Some(since) = self.leading_since.filter(|_| self.may_send) {
+            self.recorder.send_due(view, &self.holdings, &self.events, since, now);
+            jobs.extend(self.webhooks.iter_mut().flat_map(|webhooks| webhooks.poll(view, &self.holdings, now, clock)));
             let patch = self.annotations.as_mut().and_then(|annotations| annotations.poll(view, &self.holdings, now));
-            turn.jobs.extend(patch.map(Job::Annotate));
+            jobs.extend(patch.map(HttpJob::Annotate));
         }
-        turn
+        jobs
     }
 
     pub fn deliveries(&self) -> Deliveries {
@@ -195,19 +186,19 @@ impl Observer {
     }
 
     /// Half a list would show changes that never happened.
-    fn is_whole(&self, cluster: &Cluster) -> bool {
+    fn has_complete_lists(&self, cluster: &Cluster) -> bool {
         [Kind::Services, Kind::Leases].into_iter().all(|kind| cluster.has_listed(kind) && !cluster.is_listing(kind))
             && cluster.is_settled(Kind::AddressPools)
             && (!self.needs_endpoints() || cluster.is_settled(Kind::EndpointSlices))
     }
 
-    fn service_changed(&mut self, view: &View, key: &ServiceKey, old: Option<&Arc<Service>>, now: Tick) {
+    fn service_changed(&mut self, view: &ObserverView, key: &ServiceKey, old: Option<&Arc<Service>>, now: Tick) {
         let (before, new) = (old.map(Arc::as_ref), view.cluster.service(key));
         for address in before.into_iter().chain(new).flat_map(|service| claimed_by(service, view.cluster)) {
             self.holdings.touch(address, now);
         }
         if let Some(new) = new {
-            self.chronicle.service_changed(view, &self.holdings, before, new, now);
+            self.recorder.service_changed(view, &self.holdings, before, new, now);
             if new.skipped.is_none() || before.is_some_and(|old| old.skipped.is_none()) {
                 self.check_annotations(&new.key, now);
             }
@@ -217,8 +208,8 @@ impl Observer {
         }
     }
 
-    fn transition(&mut self, view: &View, transition: &Transition, now: Tick) {
-        self.chronicle.transition(transition, now);
+    fn transition(&mut self, view: &ObserverView, transition: &HoldingChange, now: Tick) {
+        self.recorder.transition(transition, now);
         view.claims.claimants(transition.address).for_each(|key| self.check_annotations(key, now));
         if let Some(webhooks) = &mut self.webhooks {
             webhooks.transition(view, transition, now);
@@ -231,22 +222,22 @@ impl Observer {
         }
     }
 
-    /// A renewal by another agent shows that it was there to tell what happened some time before.
-    fn leader_changed(&mut self, view: &View, now: Tick) {
+    /// A renewal by another agent shows that it was running, and has sent the Events for earlier changes.
+    fn leader_changed(&mut self, view: &ObserverView, now: Tick) {
         let lease = view.cluster.leader().cloned().unwrap_or_default();
         let (last_holder, last_change) = std::mem::replace(&mut self.leader, (lease.holder.clone(), now));
         let renewed_by_another =
             lease.holder == last_holder && lease.node() != &*self.node && self.leading_since.is_none();
-        let Some(until) = now.checked_sub(TOLD_WITHIN).filter(|_| renewed_by_another) else { return };
-        self.chronicle.told_by_another(until, (now - last_change).min(TOLD_WITHIN));
+        let Some(until) = now.checked_sub(SENT_WITHIN).filter(|_| renewed_by_another) else { return };
+        self.recorder.sent_by_leader(until, (now - last_change).min(SENT_WITHIN));
         if let Some(webhooks) = &mut self.webhooks {
             webhooks.follow(view, &self.holdings);
-            webhooks.told_by_another(until);
+            webhooks.sent_by_leader(until);
         }
     }
 
     /// A report counts for less once its agent is down, and nothing in the store changes when that happens.
-    fn count_agents(&mut self, view: &View, now: Tick) {
+    fn count_agents(&mut self, view: &ObserverView, now: Tick) {
         let down = view.cluster.reports.iter().map(|(node, _)| node).filter(|node| !(view.agent_runs)(node));
         let down: BTreeSet<Name> = down.cloned().collect();
         let before = std::mem::take(&mut self.agents_down);
@@ -258,17 +249,10 @@ impl Observer {
     }
 
     /// Looks again at the addresses that a node's subnets have come to include, or ceased to.
-    fn subnets_changed(&mut self, view: &View, old: &Profile, new: &Profile, now: Tick) {
+    fn subnets_changed(&mut self, view: &ObserverView, old: &Profile, new: &Profile, now: Tick) {
         if old.links != new.links {
             let differs = |address: &IpAddr| is_on_subnet(old, *address) != is_on_subnet(new, *address);
             view.claims.addresses().filter(differs).for_each(|address| self.holdings.touch(address, now));
         }
-    }
-
-    fn lost_leader(&self, view: &View, Transition { address, from, to }: &Transition) -> Option<Name> {
-        let leader = view.cluster.leader()?.node();
-        let last_holder = from.holders.as_ref()?.first().filter(|node| ***node == *leader && **node != self.node)?;
-        let taken = view.holding(&self.node, *address).filter(|_| from.holders != to.holders)?;
-        (taken.status.cause == Some(Cause::NodeLost)).then(|| last_holder.clone())
     }
 }

@@ -1,12 +1,12 @@
-//! Which Events are owed. Every agent keeps count, so that a new leader can say what the last one did not.
+//! The Events that are yet to be sent. Every agent records them, so that a new leader can send what the last one did not.
 
 use std::net::IpAddr;
 
 use super::{
-    View,
-    agenda::{Agenda, Tick, earliest},
-    events::{Event, Events, PER_SECOND},
-    holdings::{Holders, Holdings, NO_SUBNET, Transition},
+    events::{Events, PER_SECOND, ServiceEvent},
+    holdings::{Holders, HoldingChange, Holdings, NO_SUBNET},
+    schedule::{Schedule, Tick, earliest},
+    view::ObserverView,
     wording,
 };
 use crate::{
@@ -20,47 +20,47 @@ const MOST_OTHERS: usize = 16_384;
 const PAUSE: Tick = 250;
 /// A node's subnet goes and comes back when DHCP or a network manager sets its link up anew.
 const RECONFIGURATION: Tick = 5_000;
-/// At a start, changes of the last so many seconds may have had no leader to tell them.
+/// At a start, changes of the last so many seconds may have happened while there was no leader to send Events.
 const RECENT_SECONDS: u32 = 60;
 
 /// Each item is due from the time at which it was noted.
 #[derive(Default)]
-pub struct Chronicle {
+pub struct EventRecorder {
     /// Kept apart so that a move never waits behind thousands of them.
-    binds: Agenda<IpAddr, ()>,
+    binds: Schedule<IpAddr, ()>,
     /// With the nodes that a move came from.
-    others: Agenda<Topic, Option<Holders>>,
+    others: Schedule<EventTopic, Option<Holders>>,
     not_before: Tick,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Topic {
+enum EventTopic {
     Holder(IpAddr),
     Trouble(IpAddr),
-    /// A Service has come to share an address of which all has been said already.
+    /// A Service has started to share an address whose Events were sent before.
     Joined(IpAddr, ServiceKey),
     Faults(ServiceKey),
 }
 
-impl Chronicle {
-    /// What was told before is told again, and the API server drops it by its name.
-    pub fn start(&mut self, view: &View, holdings: &Holdings, now: Tick, clock: u32) {
-        for (address, standing) in holdings.iter() {
-            if view.taken_after(address, standing, clock.saturating_sub(RECENT_SECONDS)) {
+impl EventRecorder {
+    /// Records recent changes again. An Event that was already sent has the same name, so the API server rejects it.
+    pub fn start(&mut self, view: &ObserverView, holdings: &Holdings, now: Tick, clock: u32) {
+        for (address, holding) in holdings.iter() {
+            if holding.taken_after(view, address, clock.saturating_sub(RECENT_SECONDS)) {
                 self.note_bind(address, now);
             }
-            if standing.trouble != 0 {
-                self.note(Topic::Trouble(address), now, None);
+            if holding.trouble != 0 {
+                self.note(EventTopic::Trouble(address), now, None);
             }
         }
         for service in view.cluster.services.values().filter(|service| !faults(service).is_empty()) {
-            self.note(Topic::Faults(service.key.clone()), now, None);
+            self.note(EventTopic::Faults(service.key.clone()), now, None);
         }
     }
 
     pub fn service_changed(
         &mut self,
-        view: &View,
+        view: &ObserverView,
         holdings: &Holdings,
         old: Option<&Service>,
         new: &Service,
@@ -68,34 +68,34 @@ impl Chronicle {
     ) {
         let old = old.filter(|old| old.uid == new.uid);
         if faults(new) != old.map_or(&[][..], faults) {
-            self.note(Topic::Faults(new.key.clone()), now, None);
+            self.note(EventTopic::Faults(new.key.clone()), now, None);
         }
         for address in claimed_by(new, view.cluster).filter(|address| holdings.get(*address).is_some()) {
             let had_it = old.is_some_and(|old| claimed_by(old, view.cluster).any(|claimed| claimed == address));
             if !had_it && !self.binds.contains(&address) {
-                self.note(Topic::Joined(address, new.key.clone()), now, None);
+                self.note(EventTopic::Joined(address, new.key.clone()), now, None);
             }
         }
     }
 
-    pub fn transition(&mut self, Transition { address, from, to }: &Transition, now: Tick) {
+    pub fn transition(&mut self, HoldingChange { address, from, to }: &HoldingChange, now: Tick) {
         if from.holders != to.holders {
             self.binds.remove(address);
-            self.others.remove(&Topic::Holder(*address));
+            self.others.remove(&EventTopic::Holder(*address));
             match (&from.holders, &to.holders) {
                 (None, Some(_)) => self.note_bind(*address, now),
-                (Some(_), Some(_)) => self.note(Topic::Holder(*address), now, from.holders.clone()),
+                (Some(_), Some(_)) => self.note(EventTopic::Holder(*address), now, from.holders.clone()),
                 (_, None) => {}
             }
         }
         if to.trouble != 0 && to.trouble != from.trouble {
             let delay = if to.trouble == NO_SUBNET { RECONFIGURATION } else { 0 };
-            self.note(Topic::Trouble(*address), now + delay, None);
+            self.note(EventTopic::Trouble(*address), now + delay, None);
         }
     }
 
-    /// Another agent has led for `span`: forgets as much, of what was noted by `until`, as it can have sent.
-    pub fn told_by_another(&mut self, until: Tick, span: Tick) {
+    /// Another agent has led for `span`. Drops as many Events, of those recorded by `until`, as it can have sent in that time.
+    pub fn sent_by_leader(&mut self, until: Tick, span: Tick) {
         for _ in 0..(span * PER_SECOND as u64).div_ceil(1_000) {
             self.pop(until);
         }
@@ -105,16 +105,16 @@ impl Chronicle {
         earliest([self.others.due(), self.binds.due()]).map(|due| due.max(self.not_before))
     }
 
-    /// Sends what there is room for. What was noted by `inherited` may have been told by an earlier leader.
-    pub fn tell(&mut self, view: &View, holdings: &Holdings, events: &Events, inherited: Tick, now: Tick) {
+    /// Sends what there is room for. What was noted by `inherited` may have been sent by an earlier leader.
+    pub fn send_due(&mut self, view: &ObserverView, holdings: &Holdings, events: &Events, inherited: Tick, now: Tick) {
         for _ in 0..PER_SECOND {
             if !events.has_room() {
                 self.not_before = now + PAUSE;
                 return;
             }
             let Some((topic, noted, from)) = self.pop(now) else { return };
-            for event in word(view, holdings, &topic, from.as_ref()) {
-                events.send(if noted <= inherited { event.unless_told() } else { event });
+            for event in events_for(view, holdings, &topic, from.as_ref()) {
+                events.send(if noted <= inherited { event.unless_exists() } else { event });
             }
         }
     }
@@ -125,32 +125,37 @@ impl Chronicle {
         }
     }
 
-    fn note(&mut self, topic: Topic, due: Tick, from: Option<Holders>) {
+    fn note(&mut self, topic: EventTopic, due: Tick, from: Option<Holders>) {
         self.others.set(topic, due, from);
         if self.others.len() > MOST_OTHERS {
             self.others.pop(due);
         }
     }
 
-    fn pop(&mut self, until: Tick) -> Option<(Topic, Tick, Option<Holders>)> {
-        let bind = |(address, noted, ())| (Topic::Holder(address), noted, None);
+    fn pop(&mut self, until: Tick) -> Option<(EventTopic, Tick, Option<Holders>)> {
+        let bind = |(address, noted, ())| (EventTopic::Holder(address), noted, None);
         self.others.pop(until).or_else(|| self.binds.pop(until).map(bind))
     }
 }
 
-/// Events are worded when they are sent, so they tell how things stand by then.
-fn word(view: &View, holdings: &Holdings, topic: &Topic, from: Option<&Holders>) -> Vec<Event> {
+/// Events are worded when they are sent, so they describe the state at that time.
+fn events_for(
+    view: &ObserverView,
+    holdings: &Holdings,
+    topic: &EventTopic,
+    from: Option<&Holders>,
+) -> Vec<ServiceEvent> {
     let holder = |service: &Service, address| wording::holder(view, service, address, holdings.get(address)?, from);
     let trouble = |service: &Service, address| wording::trouble(view, service, address, holdings.get(address)?);
     let services = |address| view.claims.services(view.cluster, address);
     match topic {
-        Topic::Holder(address) => services(*address).filter_map(|service| holder(service, *address)).collect(),
-        Topic::Trouble(address) => services(*address).filter_map(|service| trouble(service, *address)).collect(),
-        Topic::Joined(address, key) => {
+        EventTopic::Holder(address) => services(*address).filter_map(|service| holder(service, *address)).collect(),
+        EventTopic::Trouble(address) => services(*address).filter_map(|service| trouble(service, *address)).collect(),
+        EventTopic::Joined(address, key) => {
             let joined = services(*address).filter(|service| service.key == *key);
             joined.flat_map(|service| [holder(service, *address), trouble(service, *address)]).flatten().collect()
         }
-        Topic::Faults(key) => {
+        EventTopic::Faults(key) => {
             let service = view.cluster.service(key).filter(|service| !faults(service).is_empty());
             service.map(wording::faults).into_iter().collect()
         }

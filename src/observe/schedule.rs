@@ -5,12 +5,12 @@ use crate::support::dense::{DenseMap, DenseSet};
 /// Milliseconds since the observer started: half the size of an `Instant`, and thousands are kept.
 pub type Tick = u64;
 
-pub struct Agenda<K, V> {
+pub struct Schedule<K, V> {
     items: DenseMap<K, (Tick, V)>,
     order: DenseSet<(Tick, K)>,
 }
 
-impl<K: Ord + Clone, V> Agenda<K, V> {
+impl<K: Ord + Clone, V> Schedule<K, V> {
     /// Replaces what the key had.
     pub fn set(&mut self, key: K, due: Tick, value: V) {
         self.remove(&key);
@@ -58,9 +58,9 @@ impl<K: Ord + Clone, V> Agenda<K, V> {
     }
 }
 
-impl<K, V> Default for Agenda<K, V> {
+impl<K, V> Default for Schedule<K, V> {
     fn default() -> Self {
-        Agenda { items: DenseMap::default(), order: DenseSet::default() }
+        Schedule { items: DenseMap::default(), order: DenseSet::default() }
     }
 }
 
@@ -74,13 +74,13 @@ mod tests {
 
     #[test]
     fn hastening_keeps_the_value_and_never_delays() {
-        let mut agenda = Agenda::default();
-        agenda.set("a", 30, "first");
-        agenda.set("b", 20, "other");
-        agenda.hasten("a", 10, "second");
-        agenda.hasten("b", 40, "third");
-        assert_eq!(agenda.pop(9), None);
-        assert_eq!([agenda.pop(20), agenda.pop(20)], [Some(("a", 10, "first")), Some(("b", 20, "other"))]);
-        assert_eq!(agenda.due(), None);
+        let mut schedule = Schedule::default();
+        schedule.set("a", 30, "first");
+        schedule.set("b", 20, "other");
+        schedule.hasten("a", 10, "second");
+        schedule.hasten("b", 40, "third");
+        assert_eq!(schedule.pop(9), None);
+        assert_eq!([schedule.pop(20), schedule.pop(20)], [Some(("a", 10, "first")), Some(("b", 20, "other"))]);
+        assert_eq!(schedule.due(), None);
     }
 }

@@ -10,20 +10,18 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::{
-    Observer, View,
-    courier::Done,
-    courier::Job,
-    events::{Event, Events},
-    webhooks::{Outcome, Scope},
+    Observer, ObserverView,
+    events::{Events, ServiceEvent},
+    job::{HttpJob, HttpJobResult},
+    webhooks::{Scope, post::DeliveryResult},
 };
+use crate::kubernetes::election::LeaderLease;
 use crate::{
     claims::Claims,
     kubernetes::store::{Change, Cluster, Kind, Object, Published, Update},
     model::{
-        Name,
+        digests::Digests,
         endpoints::{Endpoint, Endpoints, Health, Slice},
-        leader::LeaderLease,
-        manifest::Digests,
         report::{Entry, Profile, ReportBuilder, Status},
         service::{Port, Protocol, Service, ServiceKey},
         state::{Cause, State},
@@ -33,7 +31,7 @@ use crate::{
 const ADDRESS: IpAddr = IpAddr::V4(std::net::Ipv4Addr::new(198, 51, 100, 7));
 const STEP: Duration = Duration::from_millis(10);
 
-struct World {
+struct ObserverWorld {
     cluster: Cluster,
     claims: Claims,
     scope: Scope,
@@ -44,18 +42,17 @@ struct World {
     version: u64,
     receiver_is_up: bool,
     sender: Events,
-    sent: mpsc::Receiver<Event>,
+    sent: mpsc::Receiver<ServiceEvent>,
     events: Vec<Value>,
-    notices: Vec<Value>,
-    suspected: Vec<Name>,
+    notifications: Vec<Value>,
 }
 
-impl World {
-    fn new(scope: Scope) -> World {
+impl ObserverWorld {
+    fn new(scope: Scope) -> ObserverWorld {
         let (sender, sent) = Events::collected();
-        let (cluster, claims, observers, events, notices, suspected) = Default::default();
+        let (cluster, claims, observers, events, notifications) = Default::default();
         let (epoch, receiver_is_up) = (Instant::now(), true);
-        let mut world = World {
+        let mut world = ObserverWorld {
             cluster,
             claims,
             scope,
@@ -68,8 +65,7 @@ impl World {
             sender,
             sent,
             events,
-            notices,
-            suspected,
+            notifications,
         };
         for kind in [Kind::Services, Kind::Leases, Kind::AddressPools, Kind::EndpointSlices] {
             world.cluster.apply(Update::Listed(kind));
@@ -81,8 +77,8 @@ impl World {
     }
 
     /// Serves `ADDRESS` from n1, and forgets what was said of that.
-    fn serving() -> World {
-        let mut world = World::new(Scope::Addresses);
+    fn serving() -> ObserverWorld {
+        let mut world = ObserverWorld::new(Scope::Addresses);
         world.service("web", &[ADDRESS], &[80]);
         world.hold("n1", 1, Cause::New);
         world.pass(1);
@@ -121,7 +117,7 @@ impl World {
             if let Change::Service { key, old } = &change {
                 self.claims.update(&self.cluster, key, old.as_deref());
             }
-            let view = View { cluster: &self.cluster, claims: &self.claims, agent_runs: &|_| true };
+            let view = ObserverView { cluster: &self.cluster, claims: &self.claims, agent_runs: &|_| true };
             self.observers.iter_mut().for_each(|(_, observer)| observer.changed(&view, &change, now));
         }
     }
@@ -181,34 +177,34 @@ impl World {
 
     fn turn(&mut self, index: usize) {
         let (now, clock) = (self.now(), self.clock());
-        let view = View { cluster: &self.cluster, claims: &self.claims, agent_runs: &|_| true };
+        let view = ObserverView { cluster: &self.cluster, claims: &self.claims, agent_runs: &|_| true };
         let (node, observer) = &mut self.observers[index];
-        let turn = observer.poll(&view, *node == self.leader, now, clock);
+        let jobs = observer.poll(&view, *node == self.leader, now, clock);
         assert!(observer.due().is_none_or(|due| due > now), "{node} would spin");
-        self.suspected.extend(turn.lost_leader);
-        for job in turn.jobs {
+        for job in jobs {
             let done = self.run(job);
             self.observers[index].1.done(done, now);
         }
         while let Ok(event) = self.sent.try_recv() {
-            let (object, unless_told) = event.into_parts();
-            if !(unless_told && self.events.iter().any(|told| told["metadata"] == object["metadata"])) {
+            let (object, unless_exists) = (json!(event.to_object("")), event.unless_exists);
+            if !(unless_exists && self.events.iter().any(|told| told["metadata"] == object["metadata"])) {
                 self.events.push(object);
             }
         }
     }
 
-    fn run(&mut self, job: Job) -> Done {
+    fn run(&mut self, job: HttpJob) -> HttpJobResult {
         match job {
-            Job::Annotate(patch) => Done::Annotated(patch.service, Ok(())),
-            Job::Post { receiver, draft, .. } => {
-                self.notices.extend(self.receiver_is_up.then_some(draft.body));
-                let outcome = if self.receiver_is_up { Outcome::Delivered } else { Outcome::Failed("down".into()) };
-                Done::Posted { receiver, subject: draft.subject, fingerprint: draft.fingerprint, outcome }
+            HttpJob::Annotate(patch) => HttpJobResult::Annotated(patch.service, Ok(())),
+            HttpJob::Post { receiver, draft, .. } => {
+                self.notifications.extend(self.receiver_is_up.then_some(draft.body));
+                let outcome =
+                    if self.receiver_is_up { DeliveryResult::Delivered } else { DeliveryResult::Failed("down".into()) };
+                HttpJobResult::Posted { receiver, subject: draft.subject, fingerprint: draft.fingerprint, outcome }
             }
-            Job::Store(all) => {
+            HttpJob::Store(all) => {
                 self.write(Object::WebhookProgress(Some(json!(all).to_string().into())));
-                Done::Stored(true)
+                HttpJobResult::Stored(true)
             }
         }
     }
@@ -216,29 +212,29 @@ impl World {
     /// The reasons of the Events, and the gist of the notices, since the last call.
     fn told(&mut self) -> (Vec<String>, Vec<String>) {
         let reasons = self.events.iter_mut().filter_map(|event| event["reason"].take().as_str().map(str::to_owned));
-        let gist = |notice: Value| {
+        let gist = |notification: Value| {
             ["event", "previousNode", "node"]
                 .iter()
-                .filter_map(|field| notice[field].as_str())
+                .filter_map(|field| notification[field].as_str())
                 .collect::<Vec<_>>()
                 .join(" ")
         };
-        (reasons.collect(), self.notices.drain(..).map(gist).collect())
+        (reasons.collect(), self.notifications.drain(..).map(gist).collect())
     }
 
     #[track_caller]
-    fn tells(&mut self, events: &[&str], notices: &[&str]) {
+    fn tells(&mut self, events: &[&str], notifications: &[&str]) {
         self.pass(70);
         let told = self.told();
         assert_eq!(told.0, events);
-        assert_eq!(told.1, notices);
+        assert_eq!(told.1, notifications);
     }
 }
 
 #[test]
 fn a_move_is_one_move_even_if_the_reports_leave_a_gap() {
     for in_between in [None, Some(Status::of(State::NoLocalEndpoint))] {
-        let mut world = World::serving();
+        let mut world = ObserverWorld::serving();
         world.report("n1", 1, in_between);
         world.pass(2);
         world.hold("n2", 2, Cause::Endpoints);
@@ -248,7 +244,7 @@ fn a_move_is_one_move_even_if_the_reports_leave_a_gap() {
 
 #[test]
 fn a_dead_nodes_report_does_not_take_an_address_back() {
-    let mut world = World::serving();
+    let mut world = ObserverWorld::serving();
     world.hold("n2", 2, Cause::NodeLost);
     world.tells(&["Moved"], &["address.moved n1 n2"]);
     world.report("n2", 2, None);
@@ -259,18 +255,17 @@ fn a_dead_nodes_report_does_not_take_an_address_back() {
 
 #[test]
 fn the_next_leader_tells_the_move_that_the_last_ones_death_caused() {
-    let mut world = World::serving();
+    let mut world = ObserverWorld::serving();
     world.stop("n1");
     world.hold("n2", 2, Cause::NodeLost);
     world.pass(10);
-    assert_eq!(world.suspected, ["n1"]);
     world.elect("n3");
     world.tells(&["Moved"], &["address.moved n1 n2"]);
 }
 
 #[test]
 fn restarts_and_new_leaders_repeat_nothing() {
-    let mut world = World::serving();
+    let mut world = ObserverWorld::serving();
     for node in ["n2", "n1", "n3"] {
         world.elect(node);
         world.pass(1);
@@ -283,7 +278,7 @@ fn restarts_and_new_leaders_repeat_nothing() {
 
 #[test]
 fn a_leader_that_restarts_tells_the_move_that_it_missed() {
-    let mut world = World::serving();
+    let mut world = ObserverWorld::serving();
     world.stop("n1");
     world.pass(2);
     world.hold("n2", 2, Cause::Drained);
@@ -293,7 +288,7 @@ fn a_leader_that_restarts_tells_the_move_that_it_missed() {
 
 #[test]
 fn what_a_dead_receiver_is_owed_outlives_the_leader() {
-    let mut world = World::serving();
+    let mut world = ObserverWorld::serving();
     world.receiver_is_up = false;
     world.hold("n2", 2, Cause::Drained);
     world.pass(20);
@@ -307,7 +302,7 @@ fn what_a_dead_receiver_is_owed_outlives_the_leader() {
 
 #[test]
 fn a_lasting_refusal_and_a_conflict_are_each_told_once() {
-    let mut world = World::serving();
+    let mut world = ObserverWorld::serving();
     world.report("n1", 1, Some(Status { detail: Some("52:54:00:12:34:56".into()), ..Status::of(State::Held) }));
     world.tells(&["Conflict"], &[]);
     for events in [&["InUse"][..], &[]] {
@@ -321,7 +316,7 @@ fn a_lasting_refusal_and_a_conflict_are_each_told_once() {
 
 #[test]
 fn ports_come_and_go_with_the_services_that_share_an_address() {
-    let mut world = World::serving();
+    let mut world = ObserverWorld::serving();
     let ports = |added: &[u16], removed: &[u16]| {
         let list = |ports: &[u16]| ports.iter().map(|port| json!({"protocol": "TCP", "port": port})).collect::<Value>();
         json!({"added": list(added), "removed": list(removed)})
@@ -333,14 +328,14 @@ fn ports_come_and_go_with_the_services_that_share_an_address() {
     world.delete("dns");
     world.delete("web");
     world.pass(1);
-    let changes: Vec<_> = world.notices.iter().map(|notice| notice["ports"].clone()).collect();
+    let changes: Vec<_> = world.notifications.iter().map(|notification| notification["ports"].clone()).collect();
     assert_eq!(changes, [ports(&[53], &[]), ports(&[443], &[80]), ports(&[], &[53, 443])]);
     world.tells(&["Bound"], &["address.changed n1 n1", "address.changed n1 n1", "address.released n1"]);
 }
 
 #[test]
 fn endpoints_in_another_order_are_no_change() {
-    let mut world = World::serving();
+    let mut world = ObserverWorld::serving();
     world.endpoints(&[1, 2]);
     world.tells(&[], &["address.changed n1 n1"]);
     world.endpoints(&[2, 1]);
@@ -349,7 +344,7 @@ fn endpoints_in_another_order_are_no_change() {
 
 #[test]
 fn services_made_while_no_agent_ran_are_told_and_the_older_ones_are_not() {
-    let mut world = World::new(Scope::Services);
+    let mut world = ObserverWorld::new(Scope::Services);
     for number in 0..100 {
         world.service(&format!("old-{number}"), &[], &[80]);
         world.pass(1);

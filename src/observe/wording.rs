@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use super::{
-    View,
-    events::Event,
-    holdings::{self, Holders, Standing},
+    events::ServiceEvent,
+    holdings::{self, Holders, Holding},
+    view::ObserverView,
 };
 use crate::{
     claims::{
@@ -19,31 +19,31 @@ use crate::{
 };
 
 pub fn holder(
-    view: &View,
+    view: &ObserverView,
     service: &Service,
     address: IpAddr,
-    now: &Standing,
+    now: &Holding,
     from: Option<&Holders>,
-) -> Option<Event> {
+) -> Option<ServiceEvent> {
     let holders = now.holders.as_ref()?;
     let nodes = holders.join(", ");
     let status = view.holding(holders.first()?, address).map(|entry| entry.status);
     let event = match from.filter(|_| !status.is_some_and(|status| status.every_node)) {
         Some(from) => {
             let why = status.and_then(|status| because(status.cause?)).unwrap_or_default();
-            Event::normal(service, "Moved", &format!("{address} moved from {} to {nodes}{why}", from.join(", ")))
+            ServiceEvent::normal(service, "Moved", &format!("{address} moved from {} to {nodes}{why}", from.join(", ")))
         }
         None => {
             let interface = status.and_then(|status| status.interface.as_ref()).filter(|_| holders.len() == 1);
             let interface = interface.map(|name| format!(" ({name})")).unwrap_or_default();
-            Event::normal(service, "Bound", &format!("{address} is bound on {nodes}{interface}"))
+            ServiceEvent::normal(service, "Bound", &format!("{address} is bound on {nodes}{interface}"))
         }
     };
     Some(event.about(&format!("holder of {address}")).identified_by(&format!("{address} {nodes} {}", now.term)))
 }
 
 /// `None` if the trouble has passed meanwhile.
-pub fn trouble(view: &View, service: &Service, address: IpAddr, now: &Standing) -> Option<Event> {
+pub fn trouble(view: &ObserverView, service: &Service, address: IpAddr, now: &Holding) -> Option<ServiceEvent> {
     let summary = summarise(view.cluster, address, view.agent_runs);
     let (node, entry) = summary.source?;
     if now.trouble == 0 || holdings::trouble(view, &summary) != now.trouble {
@@ -51,10 +51,14 @@ pub fn trouble(view: &View, service: &Service, address: IpAddr, now: &Standing) 
     }
     let (state, detail) = (entry.status.state, entry.status.detail.as_deref());
     let event = if now.trouble == holdings::NO_SUBNET {
-        Event::warning(service, "NoSubnet", &format!("{address} {NO_SUBNET}; {}", no_subnet_fix(address)))
+        ServiceEvent::warning(service, "NoSubnet", &format!("{address} {NO_SUBNET}; {}", no_subnet_fix(address)))
     } else if state.is_held() {
         let (mac, fix) = (detail?, conflict_fix(view.cluster, address, entry.status));
-        Event::warning(service, "Conflict", &format!("{address} is held by {node}, but {mac} claims it too; {fix}"))
+        ServiceEvent::warning(
+            service,
+            "Conflict",
+            &format!("{address} is held by {node}, but {mac} claims it too; {fix}"),
+        )
     } else {
         let detail = detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
         let fix = match state {
@@ -64,14 +68,14 @@ pub fn trouble(view: &View, service: &Service, address: IpAddr, now: &Standing) 
         let fix = fix.map(|fix| format!("; {fix}")).unwrap_or_default();
         let message = format!("{address} is not bound, says {node}: {}{detail}{fix}", state.meaning());
         // People name a node's address on purpose.
-        let event = if state == State::NodeAddress { Event::normal } else { Event::warning };
+        let event = if state == State::NodeAddress { ServiceEvent::normal } else { ServiceEvent::warning };
         event(service, state.name(), &message)
     };
     Some(event.about(&format!("trouble of {address}")).identified_by(&format!("{address} trouble {}", now.trouble)))
 }
 
-pub fn faults(service: &Service) -> Event {
-    Event::warning(service, "Invalid", &service.faults().join("; ")).about("faults")
+pub fn faults(service: &Service) -> ServiceEvent {
+    ServiceEvent::warning(service, "Invalid", &service.faults().join("; ")).about("faults")
 }
 
 fn because(cause: Cause) -> Option<String> {

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::simulation::{
-    balancer, pool,
-    world::{STRANGER, TICK, World},
+    server::{balancer, pool},
+    world::{AllocationWorld, FOREIGN_HOST, TICK},
 };
 use crate::{kubernetes::store::Kind, model::service::ServiceKey};
 
@@ -16,8 +16,8 @@ fn key(name: &str) -> ServiceKey {
     ServiceKey::new("shop", name)
 }
 
-fn with_pool(addresses: &[&str]) -> World {
-    let mut world = World::new(0, 1);
+fn with_pool(addresses: &[&str]) -> AllocationWorld {
+    let mut world = AllocationWorld::new(0, 1);
     world.set_pool("lan", json!({"addresses": addresses}));
     world
 }
@@ -37,7 +37,7 @@ fn with_ingress(mut service: Value, address: &str) -> Value {
     service
 }
 
-impl World {
+impl AllocationWorld {
     fn pass(&mut self, seconds: u128) {
         (0..seconds * 1_000 / TICK.as_millis()).for_each(|_| self.tick());
     }
@@ -72,8 +72,9 @@ impl World {
 
     #[track_caller]
     fn assert_told(&self, name: &str, reason: &str, words: &str) {
-        let mut told = self.warnings.iter().filter(|(service, _)| *service == key(name)).map(|(_, trouble)| trouble);
-        assert!(told.any(|it| *it.reason == *reason && it.message.contains(words)), "{:#?}", self.warnings);
+        let mut reported =
+            self.warnings.iter().filter(|(service, _)| *service == key(name)).map(|(_, trouble)| trouble);
+        assert!(reported.any(|it| *it.reason == *reason && it.message.contains(words)), "{:#?}", self.warnings);
     }
 
     fn counts(&self, pool: &str) -> (u64, u64) {
@@ -99,7 +100,7 @@ fn what_belongs_to_the_network_or_to_others_is_skipped() {
         (1, "AddressUnavailable", "gateway"),
         (2, "AddressUnavailable", "node n9"),
         (3, "AddressTaken", "shop/old"),
-        (4, "AddressUnavailable", &STRANGER.to_string()),
+        (4, "AddressUnavailable", &FOREIGN_HOST.to_string()),
         (5, "AddressTaken", "shop/a"),
         (6, "NoPool", "198.51.100.6"),
     ] {
@@ -126,7 +127,7 @@ fn freed_addresses_are_reused_last_and_oldest_first() {
 
 #[test]
 fn a_named_address_is_not_lost_to_an_older_service_when_the_pool_arrives() {
-    let mut world = World::new(0, 1);
+    let mut world = AllocationWorld::new(0, 1);
     world.plain("any");
     world.create(balancer("pinned", 80, json!({ADDRESSES: "10.0.0.1"})));
     world.assert_told("any", "NoPool", "no AddressPool exists");
@@ -243,7 +244,7 @@ fn pools_are_tried_by_priority_and_only_if_they_admit_the_service() {
 
 #[test]
 fn buggy_addresses_are_neither_counted_nor_given() {
-    let mut world = World::new(0, 1);
+    let mut world = AllocationWorld::new(0, 1);
     world.set_pool("lan", json!({"addresses": ["10.0.0.255-10.0.2.0"], "avoidBuggyIPs": true}));
     assert_eq!(world.plain("a"), "10.0.1.1");
     assert_eq!(world.counts("lan"), (1, 253));

@@ -1,4 +1,4 @@
-//! Joins the election and the allocator to the API server and to placement's surveys.
+//! Carries out what the election and the allocator ask for: writes to the API server, and duplicate address detection.
 
 use std::{net::IpAddr, time::Instant};
 
@@ -6,16 +6,18 @@ use futures::StreamExt;
 use tokio::sync::mpsc;
 use tracing::{debug, info, warn};
 
-use super::{Background, Pipeline, Watches, start::Context};
+use super::candidate::{Candidate, LeaderAction};
 use crate::{
-    ipam::{Action, Allocator, Intent, Outcome, Setting, writer},
+    agent::{background::Background, pipeline::Pipeline, setup::Setup, watches::Watches},
+    ipam::{Allocator, AllocatorAction, AllocatorConfig, Intent, StatusWriteResult},
     kubernetes::{
         client::{Api, ApiError},
-        election::{Election, LeaseWrite, Turn, Written, writer::LeaseWriter},
+        election::{LeaseWrite, LeaseWriteResult, LeaseWriter},
+        statuses,
         store::{Change, Cluster, Kind},
     },
     model::{Name, balancer::Record, mac::Mac, pool::PoolStatus},
-    observe::events::{Event, Events},
+    observe::events::{Events, ServiceEvent},
     placement,
     support::text::printable,
 };
@@ -25,9 +27,8 @@ const QUEUE: usize = 1_024;
 const WRITES_AT_ONCE: usize = 8;
 
 pub struct Leadership {
-    pub election: Election,
-    pub answers: mpsc::Receiver<Answer>,
-    allocator: Allocator,
+    pub answers: mpsc::Receiver<WriteResponse>,
+    candidate: Candidate,
     /// The Lease has a task of its own, so that it never waits behind statuses.
     lease_writes: mpsc::Sender<LeaseWrite>,
     status_writes: mpsc::Sender<StatusWrite>,
@@ -37,9 +38,9 @@ pub struct Leadership {
     pool_refusal_logged: bool,
 }
 
-pub enum Answer {
-    Lease(Written),
-    Status(Intent, Outcome),
+pub enum WriteResponse {
+    Lease(LeaseWriteResult),
+    Status(Intent, StatusWriteResult),
     Pool(Result<(), ApiError>),
 }
 
@@ -49,21 +50,24 @@ enum StatusWrite {
 }
 
 impl Leadership {
-    pub fn start(context: &Context, background: &mut Background) -> Self {
-        let Context { api, namespace, node, flags, events } = context;
+    pub fn start(setup: &Setup, background: &mut Background) -> Self {
+        let Setup { api, namespace, node, flags, events } = setup;
         let (answer, answers) = mpsc::channel(QUEUE);
         let (lease_writes, lease_inbox) = mpsc::channel(1);
         let (status_writes, status_inbox) = mpsc::channel(QUEUE);
-        let lease = LeaseWriter::new(api.clone(), namespace);
+        let lease = LeaseWriter::new(api, namespace);
         background.keep("the leader's Lease", write_lease(lease.clone(), lease_inbox, answer.clone()));
         background.keep("statuses", write_statuses(api.clone(), status_inbox, answer));
 
-        let setting =
-            Setting { node: node.clone(), allowed: flags.allow.iter().copied().collect(), ..Setting::default() };
+        let config = AllocatorConfig {
+            node: node.clone(),
+            allowed: flags.allow.iter().copied().collect(),
+            ..AllocatorConfig::default()
+        };
+        let allocator = if flags.dry_run { Allocator::dry_run(config) } else { Allocator::new(config) };
         Leadership {
-            election: Election::new(node.clone(), fastrand::Rng::new()),
+            candidate: Candidate::new(node.clone(), allocator, fastrand::Rng::new()),
             answers,
-            allocator: if flags.dry_run { Allocator::rehearsal(setting) } else { Allocator::new(setting) },
             lease_writes,
             status_writes,
             lease,
@@ -73,38 +77,40 @@ impl Leadership {
         }
     }
 
+    pub fn leads(&self) -> bool {
+        self.candidate.election().leads()
+    }
+
     pub fn changed(&mut self, cluster: &Cluster, change: &Change) {
         let now = Instant::now();
-        self.allocator.changed(cluster, change, now);
+        self.candidate.changed(cluster, change, now);
         if matches!(change, Change::Leader | Change::Settled(Kind::Leases))
             && cluster.has_listed(Kind::Leases)
             && !self.dry_run
         {
-            let turn = self.election.observe(cluster.leader().cloned(), now);
-            self.take_turn(turn);
+            self.candidate.observe_lease(cluster.leader().cloned(), now);
         }
     }
 
     /// Call it when this node's links or the API server's addresses have changed.
-    pub fn look_around(&mut self, pipeline: &Pipeline) {
-        self.allocator.set_surroundings(&pipeline.placement.view().network().links, &pipeline.screen.api_server);
+    pub fn network_changed(&mut self, pipeline: &Pipeline) {
+        self.candidate
+            .allocator
+            .set_surroundings(&pipeline.placement.view().network().links, &pipeline.screen.api_server);
     }
 
-    pub fn surveyed(&mut self, cluster: &Cluster, address: IpAddr, answer: Option<Mac>) {
-        self.allocator.surveyed(cluster, address, answer);
+    pub fn address_checked(&mut self, cluster: &Cluster, address: IpAddr, answer: Option<Mac>) {
+        self.candidate.allocator.address_checked(cluster, address, answer);
     }
 
-    pub fn answered(&mut self, answer: Answer) {
+    pub fn answered(&mut self, answer: WriteResponse) {
         let now = Instant::now();
         match answer {
-            Answer::Lease(written) => {
-                let turn = self.election.written(written, now);
-                self.take_turn(turn);
-            }
-            Answer::Status(intent, outcome) => self.allocator.written(&intent, outcome, now),
-            Answer::Pool(Ok(())) => {}
-            Answer::Pool(Err(error)) => {
-                self.allocator.pool_write_failed(now);
+            WriteResponse::Lease(result) => self.candidate.lease_written(result, now),
+            WriteResponse::Status(intent, outcome) => self.candidate.allocator.written(&intent, outcome, now),
+            WriteResponse::Pool(Ok(())) => {}
+            WriteResponse::Pool(Err(error)) => {
+                self.candidate.allocator.pool_write_failed(now);
                 if error.is_unavailable() && !std::mem::replace(&mut self.pool_refusal_logged, true) {
                     warn!("cannot write the status of a pool: {error}");
                 }
@@ -112,94 +118,117 @@ impl Leadership {
         }
     }
 
-    /// Does what is due. Its surveys are left in placement, which must be advanced next.
+    /// Does what is due. Placement runs duplicate address detection for it, so advance placement next.
     pub fn advance(&mut self, pipeline: &mut Pipeline, watches: &mut Watches, background: &mut Background) {
         if !pipeline.is_synced() {
             return;
         }
-        for action in self.allocator.poll(&pipeline.cluster, &mut self.election, Instant::now()) {
+        for action in self.candidate.poll(&pipeline.cluster, Instant::now()) {
+            let action = match action {
+                LeaderAction::Allocator(action) => action,
+                LeaderAction::WriteLease(write) => {
+                    // The election has one write under way at most, so there is room.
+                    let _ = self.lease_writes.try_send(write);
+                    continue;
+                }
+            };
             match action {
-                Action::Survey { address, interfaces } => {
+                AllocatorAction::CheckAddress { address, interfaces } => {
                     pipeline.tell(placement::Event::CheckAddress(address, interfaces))
                 }
-                Action::Relist(request) => watches.relist_services(request),
-                Action::WatchNamespaces => watches.need(Kind::Namespaces, background),
-                // The election has one write under way at most, so there is room.
-                Action::WriteLease(write) => drop(self.lease_writes.try_send(write)),
-                Action::WriteStatus(intent) => self.write(StatusWrite::Service(intent)),
-                Action::WritePool { name, status, ready_since } => {
+                AllocatorAction::Relist(request) => watches.relist_services(request),
+                AllocatorAction::WatchNamespaces => watches.need(Kind::Namespaces, background),
+                AllocatorAction::WriteStatus(intent) => self.write(StatusWrite::Service(intent)),
+                AllocatorAction::WritePool { name, status, ready_since } => {
                     self.write(StatusWrite::Pool(name, status, ready_since))
                 }
-                Action::Warn { service, trouble } => {
+                AllocatorAction::Warn { service, trouble } => {
                     let Some(service) = pipeline.cluster.service(&service) else { continue };
                     let message = printable(&trouble.message);
                     // An agent that serves only external IPs meets other controllers' Services all the time.
                     if pipeline.cluster.all_pools().next().is_none() && &*trouble.reason == "NoPool" {
-                        debug!("{}: {message}", service.key);
+                        debug!(service = %service.key, cause = %trouble.reason, "{}: {message}", service.key);
                     } else {
-                        warn!("{}: {message}", service.key);
+                        warn!(service = %service.key, cause = %trouble.reason, "{}: {message}", service.key);
                     }
-                    self.events
-                        .send(Event::warning(service, &trouble.reason, &message).about(&trouble.reason).unless_told());
+                    self.events.send(
+                        ServiceEvent::warning(service, &trouble.reason, &message)
+                            .about(&trouble.reason)
+                            .unless_exists(),
+                    );
                 }
             }
         }
     }
 
     pub fn due(&self, pipeline: &Pipeline) -> Option<tokio::time::Instant> {
-        self.allocator.due(&self.election, Instant::now()).filter(|_| pipeline.is_synced()).map(Into::into)
+        self.candidate.due(Instant::now()).filter(|_| pipeline.is_synced()).map(Into::into)
     }
 
     /// Lets another agent lead at once.
     pub async fn release(&self, background: &Background) {
-        if let Some(version) = self.election.releasable() {
+        if let Some(version) = self.candidate.election().releasable() {
             let lease = self.lease.clone();
             let _ = background.run(async move { lease.release(version).await }).await;
         }
     }
 
-    fn take_turn(&mut self, turn: Option<Turn>) {
-        match turn {
-            Some(Turn::Gained { .. }) => info!("leading: this agent hands out addresses and speaks for the cluster"),
-            Some(Turn::Lost) => info!("no longer leading"),
-            _ => {}
-        }
-        turn.into_iter().for_each(|turn| self.allocator.elected(turn));
-    }
-
     fn write(&mut self, write: StatusWrite) {
         if self.dry_run {
             if let StatusWrite::Service(Intent { service, record: record @ Record::Assigned(_), .. }) = write {
-                info!("would assign {record} to {service}");
+                info!(%service, "would assign {record} to {service}");
             }
         } else if let Err(full) = self.status_writes.try_send(write) {
             match full.into_inner() {
-                StatusWrite::Service(intent) => self.allocator.written(&intent, Outcome::Failed, Instant::now()),
-                StatusWrite::Pool(..) => self.allocator.pool_write_failed(Instant::now()),
+                StatusWrite::Service(intent) => {
+                    self.candidate.allocator.written(&intent, StatusWriteResult::Failed, Instant::now())
+                }
+                StatusWrite::Pool(..) => self.candidate.allocator.pool_write_failed(Instant::now()),
             }
         }
     }
 }
 
-async fn write_lease(mut lease: LeaseWriter, mut writes: mpsc::Receiver<LeaseWrite>, answers: mpsc::Sender<Answer>) {
+async fn write_lease(
+    mut lease: LeaseWriter,
+    mut writes: mpsc::Receiver<LeaseWrite>,
+    answers: mpsc::Sender<WriteResponse>,
+) {
     while let Some(write) = writes.recv().await {
-        let _ = answers.send(Answer::Lease(lease.write(&write).await)).await;
+        let _ = answers.send(WriteResponse::Lease(lease.write(&write).await)).await;
     }
 }
 
-async fn write_statuses(api: Api, mut writes: mpsc::Receiver<StatusWrite>, answers: mpsc::Sender<Answer>) {
+async fn write_statuses(api: Api, mut writes: mpsc::Receiver<StatusWrite>, answers: mpsc::Sender<WriteResponse>) {
     let send = async |write| {
         let answer = match write {
-            StatusWrite::Service(intent) => match writer::write_status(&api, &intent).await {
+            StatusWrite::Service(intent) => match write_status(&api, &intent).await {
                 // The allocator learns of that from the watch.
-                Outcome::Settled => return,
-                failure => Answer::Status(intent, failure),
+                StatusWriteResult::Settled => return,
+                failure => WriteResponse::Status(intent, failure),
             },
             StatusWrite::Pool(name, status, since) => {
-                Answer::Pool(writer::write_pool(&api, &name, &status, since.as_deref()).await)
+                WriteResponse::Pool(statuses::write_pool(&api, &name, &status, since.as_deref()).await)
             }
         };
         let _ = answers.send(answer).await;
     };
     futures::stream::poll_fn(|context| writes.poll_recv(context)).for_each_concurrent(WRITES_AT_ONCE, send).await;
+}
+
+async fn write_status(api: &Api, Intent { service, version, record }: &Intent) -> StatusWriteResult {
+    match statuses::write_service(api, service, *version, record).await {
+        Ok(()) => {
+            if let Some(first) = record.grants().first() {
+                info!(address = %first.address, %service, "assigned {record} to {service}");
+            }
+            StatusWriteResult::Settled
+        }
+        Err(ApiError::Refused { code: 404 | 409, .. }) => StatusWriteResult::Settled,
+        Err(ApiError::Refused { code: 400 | 403 | 422, message }) => StatusWriteResult::Refused(message),
+        Err(error) => {
+            debug!(%service, "cannot write the status of {service}: {error}");
+            StatusWriteResult::Failed
+        }
+    }
 }

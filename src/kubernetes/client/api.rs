@@ -11,9 +11,9 @@ use tokio::time::timeout;
 
 use super::{config::ApiAccess, connection, error::ApiError};
 
-const WRITE_DEADLINE: Duration = Duration::from_secs(10);
+pub(super) const WRITE_DEADLINE: Duration = Duration::from_secs(10);
 const HEAD_DEADLINE: Duration = Duration::from_secs(10);
-const READ_DEADLINE: Duration = Duration::from_secs(30);
+pub(super) const READ_DEADLINE: Duration = Duration::from_secs(30);
 /// A page is held in memory whole, so its size sets the peak during a relist.
 const PAGE_SIZE: usize = 250;
 
@@ -46,6 +46,19 @@ pub struct ListMetadata {
     pub remaining_item_count: Option<usize>,
 }
 
+/// Any object, of which only the `resourceVersion` is decoded.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Versioned {
+    pub metadata: VersionMetadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VersionMetadata {
+    pub resource_version: String,
+}
+
 impl Api {
     /// Reads the credentials but does not connect. Call it on the runtime that will make the requests.
     pub async fn new(access: &ApiAccess) -> anyhow::Result<Api> {
@@ -63,18 +76,18 @@ impl Api {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
-        decode(&self.exchange(Method::GET, path, None, READ_DEADLINE).await?)
+        decode(&self.exchange(request(Method::GET, path)?, READ_DEADLINE).await?)
     }
 
     /// `after` is the previous page's `next_page`, or empty.
     pub async fn page(&self, path: &str, after: &str) -> Result<Page, ApiError> {
         let path = with_query(path, &format!("limit={PAGE_SIZE}&continue={}", escape(after)));
-        Ok(Page { body: self.exchange(Method::GET, &path, None, READ_DEADLINE).await? })
+        Ok(Page { body: self.exchange(request(Method::GET, &path)?, READ_DEADLINE).await? })
     }
 
     /// The cheapest list that gives a collection's current revision and size.
     pub async fn first_item(&self, path: &str) -> Result<Page, ApiError> {
-        Ok(Page { body: self.exchange(Method::GET, &with_query(path, "limit=1"), None, HEAD_DEADLINE).await? })
+        Ok(Page { body: self.exchange(request(Method::GET, &with_query(path, "limit=1"))?, HEAD_DEADLINE).await? })
     }
 
     /// Hands over every item of a list, a page at a time.
@@ -100,13 +113,9 @@ impl Api {
         self.write(Method::PATCH, path, "application/merge-patch+json", patch).await
     }
 
-    pub async fn delete(&self, path: &str) -> Result<(), ApiError> {
-        self.exchange(Method::DELETE, path, None, WRITE_DEADLINE).await.map(drop)
-    }
-
     /// Starts a request whose answer never ends; the caller bounds the time after its head.
     pub async fn stream(&self, path: &str) -> Result<Body, ApiError> {
-        timeout(HEAD_DEADLINE, self.send(Method::GET, path, None)).await.unwrap_or(Err(ApiError::Silent))
+        timeout(HEAD_DEADLINE, self.send(request(Method::GET, path)?)).await.unwrap_or(Err(ApiError::Silent))
     }
 
     pub async fn write<T: DeserializeOwned>(
@@ -119,27 +128,17 @@ impl Api {
         let body = serde_json::to_vec(body).map_err(|error| ApiError::failed(&error))?;
         // We would not read the warnings, and looking for them costs the server another pass over each write.
         let path = with_query(path, "fieldManager=extip&fieldValidation=Ignore");
-        decode(&self.exchange(method, &path, Some((content_type, body)), WRITE_DEADLINE).await?)
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type).body(body);
+        decode(&self.exchange(request.map_err(|error| ApiError::failed(&error))?, WRITE_DEADLINE).await?)
     }
 
-    async fn exchange(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<(&str, Vec<u8>)>,
-        deadline: Duration,
-    ) -> Result<Vec<u8>, ApiError> {
-        let answer = timeout(deadline, async { read_all(self.send(method, path, body).await?).await }).await;
-        answer.unwrap_or(Err(ApiError::Silent))
+    pub(super) async fn exchange(&self, request: Request<Vec<u8>>, deadline: Duration) -> Result<Vec<u8>, ApiError> {
+        let response = timeout(deadline, async { read_all(self.send(request).await?).await }).await;
+        response.unwrap_or(Err(ApiError::Silent))
     }
 
-    async fn send(&self, method: Method, path: &str, body: Option<(&str, Vec<u8>)>) -> Result<Body, ApiError> {
-        let request = Request::builder().method(method).uri(path);
-        let request = match body {
-            Some((content_type, body)) => request.header(header::CONTENT_TYPE, content_type).body(Body::from(body)),
-            None => request.body(Body::empty()),
-        };
-        let request = request.map_err(|error| ApiError::failed(&error))?;
+    async fn send(&self, request: Request<Vec<u8>>) -> Result<Body, ApiError> {
+        let request = request.map(|body| if body.is_empty() { Body::empty() } else { Body::from(body) });
         let (head, body) = self.client.send(request).await.map_err(|error| ApiError::failed(&error))?.into_parts();
         if head.status.is_success() {
             return Ok(body);
@@ -152,6 +151,10 @@ impl Page {
     pub fn listing(&self) -> Result<Listing<'_>, ApiError> {
         serde_json::from_slice(&self.body).map_err(|error| ApiError::failed(&error))
     }
+}
+
+fn request(method: Method, path: &str) -> Result<Request<Vec<u8>>, ApiError> {
+    Request::builder().method(method).uri(path).body(Vec::new()).map_err(|error| ApiError::failed(&error))
 }
 
 pub fn with_query(path: &str, query: &str) -> String {
@@ -180,6 +183,6 @@ async fn read_all(mut body: Body) -> Result<Vec<u8>, ApiError> {
     Ok(all)
 }
 
-fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+pub(super) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     serde_json::from_slice(body).map_err(|error| ApiError::failed(&error))
 }

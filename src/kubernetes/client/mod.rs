@@ -1,12 +1,14 @@
 //! The HTTP client for the API server. Each request has a timeout, and an error that names its cause.
 
 mod api;
+mod collection;
 mod config;
 mod connection;
 mod error;
 #[cfg(test)]
 pub mod fake;
 
-pub use api::{Api, escape, with_query};
+pub use api::{Api, Versioned, escape, with_query};
+pub use collection::Collection;
 pub use config::ApiAccess;
 pub use error::ApiError;

@@ -1,13 +1,16 @@
 //! What we keep of the leader's Lease.
 
-use super::Name;
+use crate::model::Name;
+
+pub const LEASE_NAME: &str = "extip-leader";
+pub const LEDGER_ANNOTATION: &str = "extip.io/ledger";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LeaderLease {
     pub version: u64,
     /// `<node>_<process>`; empty once released.
     pub holder: Name,
-    /// What the leader has written down for its successors.
+    /// The allocator's pending writes, which the next leader inherits.
     pub ledger: Name,
 }
 

@@ -2,15 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{
-    model::{Name, leader::LeaderLease},
-    support::backoff::Backoff,
-};
+use super::lease::LeaderLease;
+use crate::{model::Name, support::backoff::Backoff};
 
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 /// How long an unchanged Lease is respected, by our own clock.
-pub const PATIENCE: Duration = Duration::from_secs(9);
-const SUSPECT_PATIENCE: Duration = Duration::from_millis(700);
+pub const LEASE_DURATION: Duration = Duration::from_secs(9);
+const SUSPECT_TIMEOUT: Duration = Duration::from_millis(700);
 const RETRY: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(30) };
 
 /// Makes us the holder, if the Lease is still at `version`, or still absent.
@@ -23,17 +21,17 @@ pub struct LeaseWrite {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Written {
+pub enum LeaseWriteResult {
     At(u64),
     /// Someone else has changed the Lease.
     Conflict,
-    /// It may or may not have landed.
+    /// The write may or may not have been applied.
     Failed,
 }
 
 /// What the answer to a write means.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum TermChange {
     Gained {
         ledger: Name,
     },
@@ -42,8 +40,8 @@ pub enum Turn {
     Lost,
 }
 
-/// A leader that cannot reach the API server goes on believing that it leads. So belief permits
-/// nothing that must not happen twice: that needs a ledger and the `Renewed` that confirms it.
+/// A leader that cannot reach the API server still considers itself the leader, so two agents may do so at once.
+/// An action that must not happen twice therefore goes into the ledger first, and waits for `Renewed`.
 pub struct Election {
     node: Name,
     identity: Name,
@@ -51,8 +49,8 @@ pub struct Election {
     /// The Lease as last watched; unset until it has been listed.
     seen: Option<Option<LeaderLease>>,
     /// While we lead, the version that our last write made.
-    tenure: Option<u64>,
-    /// Until it first leads, a process takes its own node's Lease for a predecessor's.
+    held_version: Option<u64>,
+    /// Until it first leads, a process assumes that a Lease held by its own node is left from before a restart.
     has_led: bool,
     in_flight: Option<LeaseWrite>,
     due: Option<Instant>,
@@ -62,16 +60,16 @@ pub struct Election {
 impl Election {
     pub fn new(node: Name, mut random: fastrand::Rng) -> Self {
         let identity = format!("{node}_{:016x}", random.u64(..)).into();
-        let (seen, tenure, in_flight, due) = (None, None, None, None);
-        Election { node, identity, random, seen, tenure, has_led: false, in_flight, due, failures: 0 }
+        let (seen, held_version, in_flight, due) = (None, None, None, None);
+        Election { node, identity, random, seen, held_version, has_led: false, in_flight, due, failures: 0 }
     }
 
     pub fn leads(&self) -> bool {
-        self.tenure.is_some()
+        self.held_version.is_some()
     }
 
     /// Takes the Lease from the watch; unset if it does not exist.
-    pub fn observe(&mut self, lease: Option<LeaderLease>, now: Instant) -> Option<Turn> {
+    pub fn observe(&mut self, lease: Option<LeaderLease>, now: Instant) -> Option<TermChange> {
         if self.seen.as_ref() == Some(&lease) {
             return None;
         }
@@ -82,13 +80,13 @@ impl Election {
         }
         self.failures = 0;
         self.due = Some(now + self.wait_for_turn());
-        self.tenure.take().map(|_| Turn::Lost)
+        self.held_version.take().map(|_| TermChange::Lost)
     }
 
     /// `node` seems to be lost. If it leads, it is given only a moment to renew.
     pub fn suspect(&mut self, node: &str, now: Instant) {
         if !self.leads() && self.seen.iter().flatten().any(|lease| lease.node() == node) {
-            self.due = self.due.min(Some(now + SUSPECT_PATIENCE));
+            self.due = self.due.min(Some(now + SUSPECT_TIMEOUT));
         }
     }
 
@@ -107,7 +105,7 @@ impl Election {
         if self.due().is_none_or(|due| due > now) && !(urgent && self.can_store()) {
             return None;
         }
-        let (version, ledger) = match (self.tenure, self.seen.as_ref()?) {
+        let (version, ledger) = match (self.held_version, self.seen.as_ref()?) {
             (Some(version), _) => (Some(version), ledger()),
             (None, Some(lease)) => (Some(lease.version), lease.ledger.clone()),
             (None, None) => (None, Name::default()),
@@ -116,22 +114,22 @@ impl Election {
         self.in_flight.clone()
     }
 
-    pub fn written(&mut self, answer: Written, now: Instant) -> Option<Turn> {
+    pub fn written(&mut self, answer: LeaseWriteResult, now: Instant) -> Option<TermChange> {
         let write = self.in_flight.take()?;
         if !write.acquires && !self.leads() {
             return None;
         }
         match answer {
-            Written::At(version) => {
-                (self.tenure, self.has_led, self.failures) = (Some(version), true, 0);
+            LeaseWriteResult::At(version) => {
+                (self.held_version, self.has_led, self.failures) = (Some(version), true, 0);
                 self.due = Some(now + RENEW_EVERY);
-                Some(if write.acquires { Turn::Gained { ledger: write.ledger } } else { Turn::Renewed })
+                Some(if write.acquires { TermChange::Gained { ledger: write.ledger } } else { TermChange::Renewed })
             }
-            Written::Conflict => {
+            LeaseWriteResult::Conflict => {
                 self.due = Some(now + self.wait_for_turn().max(self.back_off()));
-                self.tenure.take().map(|_| Turn::Lost)
+                self.held_version.take().map(|_| TermChange::Lost)
             }
-            Written::Failed => {
+            LeaseWriteResult::Failed => {
                 let pause = self.back_off();
                 let retry = now + if self.leads() { pause.min(RENEW_EVERY) } else { pause };
                 // The watch may have shown a live leader meanwhile.
@@ -143,7 +141,7 @@ impl Election {
 
     /// The version at which a leader that is stopping may release the Lease.
     pub fn releasable(&self) -> Option<u64> {
-        self.tenure
+        self.held_version
     }
 
     fn wait_for_turn(&mut self) -> Duration {
@@ -151,9 +149,9 @@ impl Election {
             None => Duration::ZERO,
             Some(lease) if lease.holder == self.identity => Duration::ZERO,
             Some(lease) if !self.has_led && lease.node() == &*self.node => Duration::ZERO,
-            // Spread out, so that most of a large cluster sees the winner instead of losing to it.
+            // With jitter, most agents of a large cluster see the winner before they send a write of their own.
             Some(lease) if lease.holder.is_empty() => Duration::from_millis(self.random.u64(..200)),
-            Some(_) => PATIENCE + Duration::from_millis(self.random.u64(..1_000)),
+            Some(_) => LEASE_DURATION + Duration::from_millis(self.random.u64(..1_000)),
         }
     }
 
@@ -190,12 +188,15 @@ mod tests {
     fn a_renewed_lease_is_respected_and_a_silent_one_is_taken_with_its_ledger() {
         let (mut election, start) = (election("n1"), Instant::now());
         election.observe(held_by("n2_a", 1), start);
-        election.observe(held_by("n2_a", 2), start + PATIENCE);
-        assert_eq!(poll(&mut election, start + PATIENCE * 3 / 2), None);
+        election.observe(held_by("n2_a", 2), start + LEASE_DURATION);
+        assert_eq!(poll(&mut election, start + LEASE_DURATION * 3 / 2), None);
 
-        let write = poll(&mut election, start + PATIENCE * 3).unwrap();
+        let write = poll(&mut election, start + LEASE_DURATION * 3).unwrap();
         assert_eq!((write.version, &*write.ledger), (Some(2), "left over"));
-        assert_eq!(election.written(Written::At(3), start), Some(Turn::Gained { ledger: "left over".into() }));
+        assert_eq!(
+            election.written(LeaseWriteResult::At(3), start),
+            Some(TermChange::Gained { ledger: "left over".into() })
+        );
     }
 
     #[test]
@@ -203,19 +204,19 @@ mod tests {
         let (mut election, now) = (election("n1"), Instant::now());
         election.observe(held_by("n2_a", 1), now);
         election.suspect("n3", now);
-        assert_eq!(poll(&mut election, now + SUSPECT_PATIENCE), None);
+        assert_eq!(poll(&mut election, now + SUSPECT_TIMEOUT), None);
         election.suspect("n2", now);
-        assert!(poll(&mut election, now + SUSPECT_PATIENCE).is_some());
+        assert!(poll(&mut election, now + SUSPECT_TIMEOUT).is_some());
     }
 
     #[test]
-    fn a_restarted_leader_resumes_at_once_but_does_not_fight_its_double() {
+    fn a_restarted_leader_resumes_at_once_but_yields_to_a_second_agent_on_its_node() {
         let (mut election, now) = (election("n1"), Instant::now());
         election.observe(held_by("n1_before", 1), now);
         assert!(poll(&mut election, now).is_some());
-        election.written(Written::At(2), now);
+        election.written(LeaseWriteResult::At(2), now);
 
-        assert_eq!(election.observe(held_by("n1_double", 3), now), Some(Turn::Lost));
+        assert_eq!(election.observe(held_by("n1_double", 3), now), Some(TermChange::Lost));
         assert_eq!(poll(&mut election, now + RENEW_EVERY), None);
     }
 
@@ -224,8 +225,10 @@ mod tests {
         let (mut election, now) = (election("n1"), Instant::now());
         election.observe(None, now);
         poll(&mut election, now);
-        election.written(Written::At(1), now);
-        for (later, answer, turn) in [(1, Written::Failed, None), (2, Written::Conflict, Some(Turn::Lost))] {
+        election.written(LeaseWriteResult::At(1), now);
+        for (later, answer, turn) in
+            [(1, LeaseWriteResult::Failed, None), (2, LeaseWriteResult::Conflict, Some(TermChange::Lost))]
+        {
             let now = now + RENEW_EVERY * later;
             assert_eq!(poll(&mut election, now).unwrap().version, Some(1));
             assert_eq!(election.written(answer, now), turn);

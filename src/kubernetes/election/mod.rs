@@ -1,9 +1,9 @@
-//! Elects the one agent that hands out addresses and speaks for the cluster.
+//! Elects the one agent that assigns addresses from pools, and sends Events, annotations and webhooks.
 
-mod election;
-pub mod writer;
+mod lease;
+mod machine;
+mod writer;
 
-pub use election::{Election, LeaseWrite, Turn, Written};
-
-pub const LEASE_NAME: &str = "extip-leader";
-pub const LEDGER_ANNOTATION: &str = "extip.io/ledger";
+pub use lease::{LEASE_NAME, LEDGER_ANNOTATION, LeaderLease};
+pub use machine::{Election, LeaseWrite, LeaseWriteResult, TermChange};
+pub use writer::LeaseWriter;

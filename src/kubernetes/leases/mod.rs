@@ -14,7 +14,7 @@ pub const REPORT_ANNOTATION: &str = "extip.io/report";
 pub const MOVES_ANNOTATION: &str = "extip.io/moves";
 /// On a heartbeat Lease while the node's report cannot be written: a `StaleReport`.
 pub const STALE_ANNOTATION: &str = "extip.io/stale-report";
-/// The Lease in which the leader notes how far its webhooks have got, and its annotation.
+/// The Lease in which the leader records which webhooks it has delivered, and its annotation.
 pub const PROGRESS_LEASE: &str = "extip-webhooks";
 pub const PROGRESS_ANNOTATION: &str = "extip.io/progress";
 

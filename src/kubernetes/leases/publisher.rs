@@ -2,8 +2,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use k8s_openapi::{List, api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
-use serde::Deserialize;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+    jiff::Timestamp,
+};
 use serde_json::{Value, json};
 use tokio::{
     sync::watch,
@@ -11,9 +14,9 @@ use tokio::{
 };
 use tracing::{debug, info, warn};
 
-use super::{REPORT_ANNOTATION, ROLE_LABEL, Role, STALE_ANNOTATION, StaleReport, collection_path};
+use super::{REPORT_ANNOTATION, ROLE_LABEL, Role, STALE_ANNOTATION, StaleReport};
 use crate::{
-    kubernetes::client::{Api, ApiError, escape},
+    kubernetes::client::{Api, ApiError, Collection},
     model::Name,
     support::backoff::Attempts,
 };
@@ -34,31 +37,21 @@ struct Accepted {
     at: Instant,
 }
 
-#[derive(Deserialize)]
-struct Written {
-    metadata: Version,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Version {
-    resource_version: String,
-}
-
 /// Three renewals must be missed before the shortest-lived address can expire.
 pub fn heartbeat_period(address_lifetime: Duration) -> Duration {
     (address_lifetime / 10).min(Duration::from_secs(10))
 }
 
 impl Publisher {
-    /// Writes the newest encoded report until it lands. Meanwhile `failure` says why it has not.
+    /// Writes the newest encoded report until the server accepts it. Until then `failure` has the error.
     pub async fn write_reports(self, mut reports: watch::Receiver<String>, failure: watch::Sender<Option<String>>) {
         let mut attempts = Attempts::new(Duration::from_millis(200), Duration::from_secs(10));
         let mut warned = BTreeSet::new();
         while reports.changed().await.is_ok() {
             loop {
-                let metadata = json!({"annotations": {REPORT_ANNOTATION: *reports.borrow_and_update()}});
-                let Err(error) = self.upsert(Role::State, &self.lease(Role::State, metadata, json!({}))).await else {
+                let lease = self.lease(Role::State, REPORT_ANNOTATION, Some(reports.borrow_and_update().clone()));
+                // A merge patch leaves the annotation of `extip rebalance` alone.
+                let Err(error) = self.leases().merge_or_create(&self.name(Role::State), &lease, &lease).await else {
                     break;
                 };
                 if error.code().is_some() && warned.insert(error.code()) {
@@ -78,14 +71,15 @@ impl Publisher {
         }
     }
 
-    /// Renews on each beat, so that it stops when the agent's own task does. A beat names the departed nodes.
+    /// Renews once for each message on `beats`, so renewals stop if the agent's own task is stuck. Each message lists the
+    /// nodes that have left, whose Leases are deleted.
     pub async fn renew(
         self,
         period: Duration,
         mut beats: watch::Receiver<Vec<Name>>,
         mut failures: watch::Receiver<Option<String>>,
     ) {
-        let timeout = (period * 3).as_secs_f64().ceil() as u32;
+        let timeout = (period * 3).as_secs_f64().ceil() as i32;
         let (mut renewed, mut accepted) = (None, None);
         loop {
             let departed = tokio::select! {
@@ -101,8 +95,9 @@ impl Publisher {
             let Some(renewed) = &renewed else { continue };
             let failure = failures.borrow_and_update().clone();
             let stale = failure.map(|error| json!(StaleReport { renew_time: renewed.clone(), error }).to_string());
-            let spec = json!({"renewTime": renewed, "leaseDurationSeconds": timeout});
-            let lease = self.lease(Role::Heartbeat, json!({"annotations": {STALE_ANNOTATION: stale}}), spec);
+            let mut lease = self.lease(Role::Heartbeat, STALE_ANNOTATION, stale);
+            let spec = lease.spec.get_or_insert_default();
+            (spec.renew_time, spec.lease_duration_seconds) = (Some(renewed.clone()), Some(timeout));
             match self.write_heartbeat(&lease, &mut accepted).await {
                 Ok(version) => accepted = Some(Accepted { version, renewed: renewed.clone(), at: Instant::now() }),
                 Err(error) => {
@@ -112,8 +107,8 @@ impl Publisher {
             }
             for node in departed {
                 match self.remove(&node).await {
-                    Ok(()) => info!("removed the Leases of {node}, which has left the cluster"),
-                    Err(error) => debug!("cannot remove the Leases of {node}: {error}"),
+                    Ok(()) => info!(%node, "removed the Leases of {node}, which has left the cluster"),
+                    Err(error) => debug!(%node, "cannot remove the Leases of {node}: {error}"),
                 }
             }
         }
@@ -121,13 +116,18 @@ impl Publisher {
 
     /// The write is conditional on the last one. That costs nothing, and reveals a restore of etcd even after the
     /// revision has passed its old value, when no watch could tell.
-    async fn write_heartbeat(&self, lease: &Value, accepted: &mut Option<Accepted>) -> Result<String, ApiError> {
+    async fn write_heartbeat(&self, lease: &Lease, accepted: &mut Option<Accepted>) -> Result<String, ApiError> {
+        let (name, mut patch) = (self.name(Role::Heartbeat), json!(lease));
+        if lease.metadata.annotations.is_none() {
+            // `ObjectMeta` cannot express the null that removes an annotation.
+            patch["metadata"]["annotations"][STALE_ANNOTATION] = Value::Null;
+        }
         if let Some(last) = accepted {
-            let mut conditional = lease.clone();
+            let mut conditional = patch.clone();
             conditional["metadata"]["resourceVersion"] = json!(last.version);
-            match self.api.patch::<Written>(&Role::Heartbeat.path(&self.namespace, &self.node), &conditional).await {
+            match self.leases().merge(&name, &conditional).await {
                 Err(error) if matches!(error.code(), Some(404 | 409)) => {}
-                written => return written.map(|written| written.metadata.resource_version),
+                result => return result,
             }
             if self.has_lost(last).await? {
                 warn!(
@@ -137,41 +137,43 @@ impl Publisher {
             }
             *accepted = None;
         }
-        self.upsert(Role::Heartbeat, lease).await
+        self.leases().merge_or_create(&name, &patch, lease).await
     }
 
     /// False if the Lease was only edited, or has a later write of ours whose answer never came.
     async fn has_lost(&self, write: &Accepted) -> Result<bool, ApiError> {
-        let selector = escape(&format!("metadata.name={}", Role::Heartbeat.lease_name(&self.node)));
-        let path = format!("{}?fieldSelector={selector}", collection_path(&self.namespace));
-        let found = match self.api.get::<List<Lease>>(&path).await {
+        let found = match self.leases().find::<Lease>(&self.name(Role::Heartbeat)).await {
             Err(error) if error.is_unavailable() => return Ok(true),
             found => found?,
         };
-        let stored = found.items.into_iter().next().and_then(|lease| lease.spec?.renew_time);
+        let stored = found.and_then(|lease| lease.spec?.renew_time);
         Ok(stored.is_none_or(|stored| stored.0.as_microsecond() < write.renewed.0.as_microsecond()))
     }
 
-    fn lease(&self, role: Role, mut metadata: Value, mut spec: Value) -> Value {
-        spec["holderIdentity"] = json!(self.node);
-        metadata["name"] = json!(role.lease_name(&self.node));
-        metadata["labels"] = json!({ROLE_LABEL: role.label(), "app.kubernetes.io/name": "extip"});
-        json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec})
+    fn leases(&self) -> Collection<Lease> {
+        Collection::namespaced(&self.api, &self.namespace)
     }
 
-    /// A merge patch, which leaves alone what `extip rebalance` wrote. Returns the new version.
-    async fn upsert(&self, role: Role, lease: &Value) -> Result<String, ApiError> {
-        let written = match self.api.patch(&role.path(&self.namespace, &self.node), lease).await {
-            Err(error) if error.code() == Some(404) => self.api.create(&collection_path(&self.namespace), lease).await,
-            written => written,
+    fn name(&self, role: Role) -> String {
+        role.lease_name(&self.node)
+    }
+
+    fn lease(&self, role: Role, annotation: &str, value: Option<String>) -> Lease {
+        let labels = [(ROLE_LABEL, role.label()), ("app.kubernetes.io/name", "extip")];
+        let metadata = ObjectMeta {
+            name: Some(self.name(role)),
+            labels: Some(labels.map(|(key, value)| (key.into(), value.into())).into()),
+            annotations: value.map(|value| [(annotation.into(), value)].into()),
+            ..ObjectMeta::default()
         };
-        written.map(|written: Written| written.metadata.resource_version)
+        let spec = LeaseSpec { holder_identity: Some(self.node.to_string()), ..LeaseSpec::default() };
+        Lease { metadata, spec: Some(spec) }
     }
 
-    /// The report goes last, since it is what makes us try again.
+    /// Deletes the report last: as long as it exists, the node is listed as departed and the deletion is retried.
     async fn remove(&self, node: &str) -> Result<(), ApiError> {
         for role in [Role::Heartbeat, Role::State] {
-            match self.api.delete(&role.path(&self.namespace, node)).await {
+            match self.leases().delete(&role.lease_name(node)).await {
                 Err(error) if error.code() != Some(404) => return Err(error),
                 _ => {}
             }

@@ -1,16 +1,16 @@
-//! The last known state of the cluster: a plain store that the watches fill.
-
-mod pools;
-mod table;
-mod update;
+//! Applies updates to the store, and reports what each one changed.
 
 use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
+use super::{
+    table::{ObjectTable, RowChange},
+    update::{Change, Kind, Object, Published, Update},
+};
+use crate::kubernetes::election::LeaderLease;
 use crate::{
     model::{
         Name,
         endpoints::Slice,
-        leader::LeaderLease,
         node::{Heartbeat, Node},
         pool::Pool,
         selector::Labels,
@@ -18,31 +18,28 @@ use crate::{
     },
     support::dense::DenseSet,
 };
-pub use table::Table;
-use table::Written;
-pub use update::{Change, Kind, Object, Published, Update};
 
 #[derive(Debug, Default)]
 pub struct Cluster {
-    pub services: Table<ServiceKey, Arc<Service>>,
-    pub nodes: Table<Name, Arc<Node>>,
-    pub heartbeats: Table<Name, Heartbeat>,
-    pub reports: Table<Name, Published>,
-    pub slices: Table<u64, Slice>,
-    pub pools: Table<Name, Arc<Pool>>,
+    pub services: ObjectTable<ServiceKey, Arc<Service>>,
+    pub nodes: ObjectTable<Name, Arc<Node>>,
+    pub heartbeats: ObjectTable<Name, Heartbeat>,
+    pub reports: ObjectTable<Name, Published>,
+    pub slices: ObjectTable<u64, Slice>,
+    pub pools: ObjectTable<Name, Arc<Pool>>,
     /// Watched only by a leader with a pool that selects namespaces.
-    pub namespaces: Table<Name, Labels>,
-    leader: Table<(), LeaderLease>,
+    pub namespaces: ObjectTable<Name, Labels>,
+    leader: ObjectTable<(), LeaderLease>,
     /// The last request for a fresh list of Services that was taken up, and the last that was met.
     relisting: u64,
     relisted: u64,
-    pub webhook_progress: Table<(), Name>,
+    pub webhook_progress: ObjectTable<(), Name>,
     slices_by_service: DenseSet<(ServiceKey, u64)>,
-    progress: BTreeMap<Kind, Progress>,
+    progress: BTreeMap<Kind, ListProgress>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Progress {
+struct ListProgress {
     ever_listed: bool,
     listing: bool,
     unavailable: bool,
@@ -64,7 +61,7 @@ impl Cluster {
                 if kind == Kind::Services {
                     self.relisted = self.relisting;
                 }
-                self.progress.insert(kind, Progress { ever_listed: true, ..Progress::default() });
+                self.progress.insert(kind, ListProgress { ever_listed: true, ..ListProgress::default() });
                 changes.push(Change::Settled(kind));
             }
             Update::Relisting(request) => self.relisting = request,
@@ -90,7 +87,7 @@ impl Cluster {
         self.progress(kind).listing
     }
 
-    /// Waiting longer would teach us nothing: the kind was listed, or cannot be had.
+    /// True once the kind has been listed, or has turned out to be forbidden or not installed.
     pub fn is_settled(&self, kind: Kind) -> bool {
         self.progress(kind).ever_listed || self.progress(kind).unavailable
     }
@@ -113,24 +110,24 @@ impl Cluster {
         ids.take_while(move |((owner, _), ())| owner == service).filter_map(|((_, id), ())| self.slices.get(id))
     }
 
-    fn progress(&self, kind: Kind) -> Progress {
+    fn progress(&self, kind: Kind) -> ListProgress {
         self.progress.get(&kind).copied().unwrap_or_default()
     }
 
     fn write(&mut self, object: Object, changes: &mut Vec<Change>) {
         match object {
             Object::Service(key, service) => {
-                if let Written::Changed { old } = self.services.write(&key, service) {
+                if let RowChange::Changed { old } = self.services.write(&key, service) {
                     changes.push(Change::Service { key, old });
                 }
             }
             Object::Node(name, node) => {
-                if let Written::Changed { .. } = self.nodes.write(&name, node) {
+                if let RowChange::Changed { .. } = self.nodes.write(&name, node) {
                     changes.push(Change::Node(name));
                 }
             }
             Object::Heartbeat(node, heartbeat) => {
-                let Written::Changed { old } = self.heartbeats.write(&node, heartbeat) else { return };
+                let RowChange::Changed { old } = self.heartbeats.write(&node, heartbeat) else { return };
                 let [old, new] = [old.as_ref(), self.heartbeats.get(&node)];
                 if old.and_then(|old| old.report_error.as_ref()) != new.and_then(|new| new.report_error.as_ref()) {
                     changes.push(Change::ReportError(node.clone()));
@@ -140,29 +137,29 @@ impl Cluster {
                 }
             }
             Object::Report(node, published) => {
-                if let Written::Changed { old } = self.reports.write(&node, published) {
+                if let RowChange::Changed { old } = self.reports.write(&node, published) {
                     changes.push(Change::Report { node, old: old.map(|old| old.report) });
                 }
             }
             Object::WebhookProgress(progress) => {
-                if let Written::Changed { .. } = self.webhook_progress.write(&(), progress) {
+                if let RowChange::Changed { .. } = self.webhook_progress.write(&(), progress) {
                     changes.push(Change::WebhookProgress);
                 }
             }
             Object::Slice(id, slice) => self.write_slice(id, slice, changes),
             Object::Pool(name, pool) => {
-                if let Written::Changed { old } = self.pools.write(&name, pool) {
+                if let RowChange::Changed { old } = self.pools.write(&name, pool) {
                     let rules_changed = old.as_ref().map(|old| &old.rules) != self.pool(&name).map(|new| &new.rules);
                     changes.push(Change::Pool { rules_changed });
                 }
             }
             Object::Namespace(name, labels) => {
-                if let Written::Changed { .. } = self.namespaces.write(&name, labels) {
+                if let RowChange::Changed { .. } = self.namespaces.write(&name, labels) {
                     changes.push(Change::Namespace);
                 }
             }
             Object::Leader((), lease) => {
-                if let Written::Changed { .. } = self.leader.write(&(), lease) {
+                if let RowChange::Changed { .. } = self.leader.write(&(), lease) {
                     changes.push(Change::Leader);
                 }
             }
@@ -177,7 +174,7 @@ impl Cluster {
             slice.service = service.key.clone();
         }
         let owner = slice.as_ref().map(|slice| slice.service.clone());
-        let Written::Changed { old } = self.slices.write(&id, slice) else { return };
+        let RowChange::Changed { old } = self.slices.write(&id, slice) else { return };
         if let Some(old) = old.filter(|old| Some(&old.service) != owner.as_ref()) {
             self.slices_by_service.remove(&(old.service.clone(), id));
             changes.push(Change::Endpoints(old.service));
@@ -191,7 +188,7 @@ impl Cluster {
     /// Deletions for the objects that the list just ended did not name.
     fn unlisted(&mut self, kind: Kind) -> Vec<Object> {
         fn gone<K: Ord + Clone, V: PartialEq>(
-            table: &mut Table<K, V>,
+            table: &mut ObjectTable<K, V>,
             object: fn(K, Option<V>) -> Object,
         ) -> Vec<Object> {
             table.unlisted().into_iter().map(|key| object(key, None)).collect()

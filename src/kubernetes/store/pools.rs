@@ -1,8 +1,8 @@
-//! Questions about pools and the addresses that Services have from them.
+//! Looks up pools, and the addresses that Services have from them.
 
 use std::net::IpAddr;
 
-use super::Cluster;
+use super::cluster::Cluster;
 use crate::model::{
     balancer::{Balancer, Class},
     pool::Pool,

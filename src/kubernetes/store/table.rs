@@ -5,23 +5,23 @@ use std::{borrow::Borrow, ops::Bound};
 use crate::support::dense::DenseMap;
 
 #[derive(Debug)]
-pub struct Table<K, V> {
-    rows: DenseMap<K, Row<V>>,
+pub struct ObjectTable<K, V> {
+    rows: DenseMap<K, TableRow<V>>,
 }
 
 #[derive(Debug)]
-struct Row<V> {
+struct TableRow<V> {
     value: V,
     listed: bool,
 }
 
 /// What a write did to a table.
-pub enum Written<V> {
+pub enum RowChange<V> {
     Unchanged,
     Changed { old: Option<V> },
 }
 
-impl<K: Ord + Clone, V: PartialEq> Table<K, V> {
+impl<K: Ord + Clone, V: PartialEq> ObjectTable<K, V> {
     pub fn get<Q: Ord + ?Sized>(&self, key: &Q) -> Option<&V>
     where
         K: Borrow<Q>,
@@ -43,28 +43,28 @@ impl<K: Ord + Clone, V: PartialEq> Table<K, V> {
     }
 
     /// Sets a row, or with `None` removes it.
-    pub(super) fn write(&mut self, key: &K, value: Option<V>) -> Written<V> {
+    pub(super) fn write(&mut self, key: &K, value: Option<V>) -> RowChange<V> {
         let old = match (self.rows.get_mut(key), value) {
-            (None, None) => return Written::Unchanged,
+            (None, None) => return RowChange::Unchanged,
             (Some(row), Some(value)) if row.value == value => {
                 row.listed = true;
-                return Written::Unchanged;
+                return RowChange::Unchanged;
             }
-            (_, Some(value)) => self.rows.insert(key.clone(), Row { value, listed: true }),
+            (_, Some(value)) => self.rows.insert(key.clone(), TableRow { value, listed: true }),
             (Some(_), None) => self.rows.remove(key),
         };
-        Written::Changed { old: old.map(|row| row.value) }
+        RowChange::Changed { old: old.map(|row| row.value) }
     }
 
     /// Ends a list or starts one: returns the keys not written since the last call, and marks all afresh.
     pub(super) fn unlisted(&mut self) -> Vec<K> {
-        let was_listed = |row: &mut Row<V>| std::mem::take(&mut row.listed);
+        let was_listed = |row: &mut TableRow<V>| std::mem::take(&mut row.listed);
         self.rows.iter_mut().filter_map(|(key, row)| (!was_listed(row)).then(|| key.clone())).collect()
     }
 }
 
-impl<K, V> Default for Table<K, V> {
+impl<K, V> Default for ObjectTable<K, V> {
     fn default() -> Self {
-        Table { rows: DenseMap::default() }
+        ObjectTable { rows: DenseMap::default() }
     }
 }

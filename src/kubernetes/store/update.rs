@@ -2,10 +2,10 @@
 
 use std::{fmt, net::IpAddr, sync::Arc};
 
+use crate::kubernetes::election::LeaderLease;
 use crate::model::{
     Name,
     endpoints::Slice,
-    leader::LeaderLease,
     node::{Heartbeat, Node},
     pool::Pool,
     report::Report,

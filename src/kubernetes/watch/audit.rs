@@ -1,4 +1,4 @@
-//! Checks a watch against the server's own account, because a watch can be open and still be wrong.
+//! Checks a watch against a list of one item, because a watch can be open and still be wrong.
 
 use std::{fmt, time::Duration};
 

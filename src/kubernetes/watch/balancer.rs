@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 
 use super::{
-    metadata::{Metadata, parse},
+    metadata::{RawMetadata, parse},
     names::Names,
 };
 use crate::{
@@ -52,8 +52,8 @@ const CILIUM_ANY_PODS: Spellings =
 #[serde(default)]
 struct RawBalancer {
     metadata: Created,
-    spec: Spec,
-    status: Status,
+    spec: RawBalancerSpec,
+    status: RawServiceStatus,
 }
 
 #[derive(Default, Deserialize)]
@@ -64,7 +64,7 @@ struct Created {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct RawBalancerSpec {
     load_balancer_class: Option<String>,
     #[serde(rename = "loadBalancerIP")]
     load_balancer_ip: String,
@@ -75,9 +75,9 @@ struct Spec {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+struct RawServiceStatus {
     load_balancer: LoadBalancer,
-    conditions: Vec<Condition>,
+    conditions: Vec<RawServiceCondition>,
 }
 
 #[derive(Default, Deserialize)]
@@ -95,17 +95,17 @@ struct Ingress {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Condition {
+struct RawServiceCondition {
     r#type: String,
     status: String,
     reason: String,
     message: String,
 }
 
-/// Reads the Service a second time, which spares the other types of Service all of this.
+/// Parses the Service a second time, so that other types of Service do not pay for these fields.
 pub fn decode(
     json: &str,
-    metadata: &Metadata,
+    metadata: &RawMetadata,
     is_balancer: bool,
     require_class: bool,
     names: &mut Names,
@@ -149,7 +149,7 @@ pub fn decode(
     Ok(Some(Box::new(balancer)))
 }
 
-fn record(conditions: &[Condition], names: &mut Names) -> Record {
+fn record(conditions: &[RawServiceCondition], names: &mut Names) -> Record {
     let Some(ours) = conditions.iter().find(|condition| condition.r#type == CONDITION) else { return Record::None };
     let grants = Record::parse_grants(&ours.message, |pool| names.share(pool));
     match grants.filter(|grants| ours.status == "True" && grants.len() <= ADDRESSES_PER_SERVICE + 1) {
@@ -161,7 +161,7 @@ fn record(conditions: &[Condition], names: &mut Names) -> Record {
     }
 }
 
-fn families(spec: &Spec) -> Families {
+fn families(spec: &RawBalancerSpec) -> Families {
     let stack = match spec.ip_family_policy.as_str() {
         _ if spec.ip_families.len() < 2 => Stack::Single,
         "PreferDualStack" => Stack::PreferDual,
@@ -170,7 +170,7 @@ fn families(spec: &Spec) -> Families {
     Families { v6_first: spec.ip_families.first().is_some_and(|family| family == "IPv6"), stack }
 }
 
-fn request(metadata: &Metadata, spec: &Spec, names: &mut Names) -> Request {
+fn request(metadata: &RawMetadata, spec: &RawBalancerSpec, names: &mut Names) -> Request {
     let (source, list) = find(metadata, ADDRESSES).unwrap_or(("spec.loadBalancerIP", &spec.load_balancer_ip));
     let mut request = Request {
         pool: find(metadata, POOL).map(|(_, pool)| names.share(&printable(pool))),
@@ -198,7 +198,7 @@ fn addresses(list: &str) -> Result<Vec<IpAddr>, String> {
     Ok(distinct(addresses.collect::<Result<Vec<_>, _>>()?))
 }
 
-fn sharing(metadata: &Metadata, spec: &Spec, names: &mut Names) -> Option<Box<Sharing>> {
+fn sharing(metadata: &RawMetadata, spec: &RawBalancerSpec, names: &mut Names) -> Option<Box<Sharing>> {
     let (key, namespaces) = if let Some((_, key)) = find(metadata, SHARING_KEY) {
         (key, None)
     } else if let Some((_, key)) = find(metadata, CILIUM_KEY) {
@@ -219,7 +219,7 @@ fn sharing(metadata: &Metadata, spec: &Spec, names: &mut Names) -> Option<Box<Sh
 }
 
 /// The annotation that counts, and its value.
-fn find(metadata: &Metadata, spellings: Spellings) -> Option<(&'static str, &str)> {
+fn find(metadata: &RawMetadata, spellings: Spellings) -> Option<(&'static str, &str)> {
     let present = |group: &&[&'static str]| group.iter().find_map(|name| Some((*name, metadata.annotation(name)?)));
     spellings.iter().filter_map(present).find(|(_, value)| !value.is_empty())
 }
@@ -242,7 +242,11 @@ mod tests {
 
     fn request_of(annotations: Value) -> Request {
         let metadata = parse(&json!({"annotations": annotations}).to_string()).unwrap();
-        request(&metadata, &Spec { load_balancer_ip: "198.51.100.1".into(), ..Spec::default() }, &mut Names::default())
+        request(
+            &metadata,
+            &RawBalancerSpec { load_balancer_ip: "198.51.100.1".into(), ..RawBalancerSpec::default() },
+            &mut Names::default(),
+        )
     }
 
     fn listed(request: &Request) -> Vec<String> {
@@ -305,7 +309,7 @@ mod tests {
             "loadBalancer": {"ingress": [{"ip": "203.0.113.9"}, {"ip": "203.0.113.10", "ipMode": "Proxy"}]},
             "conditions": [{"type": CONDITION, "status": "True", "message": "198.51.100.7 from pool lan"}],
         }});
-        let metadata = Metadata { resource_version: "5".into(), ..Metadata::default() };
+        let metadata = RawMetadata { resource_version: "5".into(), ..RawMetadata::default() };
         let balancer = decode(&json.to_string(), &metadata, true, false, &mut Names::default()).unwrap().unwrap();
         assert_eq!(balancer.record.to_string(), "198.51.100.7 from pool lan");
         assert_eq!(*balancer.strays, ["203.0.113.9".parse::<IpAddr>().unwrap()]);

@@ -1,4 +1,4 @@
-//! The list-then-watch loop, which outlasts any failure of the API server.
+//! The list-then-watch loop, which retries through any failure of the API server.
 
 use std::{collections::BTreeSet, mem::take, pin::pin, time::Duration};
 
@@ -12,13 +12,13 @@ use tokio::{
 use tracing::{debug, info, warn};
 
 use super::{
-    Source,
     audit::{Audit, Mismatch, audit},
-    metadata::Metadata,
+    metadata::RawMetadata,
+    source::Source,
 };
 use crate::{
     kubernetes::{
-        client::{Api, ApiError, escape, with_query},
+        client::{Api, ApiError, Versioned, escape, with_query},
         store::{Kind, Object, Update},
     },
     support::{backoff::Attempts, text::printable},
@@ -27,18 +27,18 @@ use crate::{
 /// The server is asked to end each watch after this many seconds, so one that runs longer is dead.
 const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 45..=52;
 const OVERDUE: Duration = Duration::from_secs(3);
-/// A watch that stayed open this long shows that the server is well again.
+/// A watch that stayed open this long shows that the server has recovered.
 const STEADY: Duration = Duration::from_secs(5);
 /// A watch that has been quiet for this long has delivered all that it is going to.
 const CAUGHT_UP: Duration = Duration::from_secs(4);
-/// The time between lists while the server's watches are of no use.
+/// The time between lists while the server's watches replay changes that etcd has lost.
 const POLL: Duration = Duration::from_secs(30);
 
 /// Feeds `updates` for as long as anyone reads them.
 pub async fn follow(api: Api, mut source: Source, updates: mpsc::Sender<Update>) {
     let (mut relists, mut restores) = (source.relists.take(), source.restores.take());
-    let (skipped, version, opened, trouble, checks) = Default::default();
-    let mut follower = Follower { api, source, updates, skipped, version, opened, trouble, checks };
+    let (skipped, version, opened, logged_codes, checks) = Default::default();
+    let mut follower = Follower { api, source, updates, skipped, version, opened, logged_codes, checks };
     let mut attempts = Attempts::new(Duration::from_millis(200), Duration::from_secs(10));
     while !follower.updates.is_closed() {
         follower.opened = None;
@@ -70,6 +70,15 @@ pub async fn follow(api: Api, mut source: Source, updates: mpsc::Sender<Update>)
     }
 }
 
+/// Lists one kind once, for commands that do not keep watching.
+pub async fn load(api: &Api, mut source: Source, mut store: impl FnMut(Update)) -> Result<(), ApiError> {
+    let store = |update| {
+        store(update);
+        std::future::ready(())
+    };
+    list(api, &mut source, &mut Skipped::default(), store).await.map(drop)
+}
+
 async fn next_request<T: Copy>(requests: &mut Option<watch::Receiver<T>>) -> Option<T> {
     let requests = requests.as_mut()?;
     requests.changed().await.ok()?;
@@ -91,14 +100,14 @@ struct Follower {
     version: Option<String>,
     /// When the server accepted this attempt's watch, if it has.
     opened: Option<Instant>,
-    /// The status codes already logged in this spell of failures.
-    trouble: Option<BTreeSet<Option<u16>>>,
-    checks: Checks,
+    /// The status codes already logged since the last success.
+    logged_codes: Option<BTreeSet<Option<u16>>>,
+    checks: AuditState,
 }
 
-/// What it takes to compare a watch with an audit.
+/// What the watch has seen, for comparing it with an audit.
 #[derive(Default)]
-struct Checks {
+struct AuditState {
     /// How many objects there are, by the last list and the events since.
     count: usize,
     /// The next watch needs no audit: it follows a list, or a watch that delivered changes until it ended on time.
@@ -118,18 +127,6 @@ struct WatchEvent<'a> {
     r#type: &'a str,
     #[serde(borrow)]
     object: &'a RawValue,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Versioned {
-    metadata: Version,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Version {
-    resource_version: String,
 }
 
 impl Follower {
@@ -167,7 +164,7 @@ impl Follower {
         let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
         let mut body = self.api.stream(&with_query(&self.source.path, &query)).await?;
         self.opened = Some(Instant::now());
-        if self.trouble.take().is_some_and(|logged| !logged.is_empty()) {
+        if self.logged_codes.take().is_some_and(|logged| !logged.is_empty()) {
             info!("watching {} again", self.source.kind);
         }
         self.send(Update::Heard(self.source.kind)).await;
@@ -269,19 +266,19 @@ impl Follower {
             self.version = None;
         }
         // A server that is starting refuses everyone until it has read the roles.
-        let refused_before = self.trouble.as_ref().is_some_and(|logged| logged.contains(&Some(403)));
+        let refused_before = self.logged_codes.as_ref().is_some_and(|logged| logged.contains(&Some(403)));
         if error.code() == Some(404) || (error.is_unavailable() && refused_before) {
             self.send(Update::Unavailable(kind)).await;
         }
         let is_routine = error.code() == Some(410) || (self.source.quiet && error.code() == Some(404));
-        if is_routine || !self.trouble.get_or_insert_default().insert(error.code()) {
-            debug!("cannot watch {kind}: {error}");
+        if is_routine || !self.logged_codes.get_or_insert_default().insert(error.code()) {
+            debug!(%kind, "cannot watch {kind}: {error}");
         } else if (kind, error.code()) == (Kind::AddressPools, Some(404)) {
-            info!("AddressPools are not defined; for LoadBalancer Services run: extip crd | kubectl apply -f -");
+            info!("the AddressPool CRD is not installed; for LoadBalancer Services run: extip crd | kubectl apply -f -");
         } else if error.is_unavailable() {
-            warn!("cannot watch {kind}: {error}; {}", self.source.consequence());
+            warn!(%kind, "cannot watch {kind}: {error}; {}", self.source.consequence());
         } else {
-            warn!("cannot watch {kind}: {error}; keeping what is known and retrying");
+            warn!(%kind, "cannot watch {kind}: {error}; keeping what is known and retrying");
         }
     }
 
@@ -292,7 +289,7 @@ impl Follower {
 }
 
 /// Delivers a whole list, and returns the version that a watch resumes from and the number of objects.
-pub(super) async fn list<F: Future<Output = ()>>(
+async fn list<F: Future<Output = ()>>(
     api: &Api,
     source: &mut Source,
     skipped: &mut Skipped,
@@ -325,18 +322,18 @@ pub(super) async fn list<F: Future<Output = ()>>(
 
 /// The objects that could not be decoded, so that each is warned about once.
 #[derive(Default)]
-pub(super) struct Skipped(BTreeSet<String>);
+struct Skipped(BTreeSet<String>);
 
 impl Skipped {
     const MOST: usize = 100;
 
     fn decode(&mut self, source: &mut Source, json: &str) -> Option<Object> {
         #[derive(Default, Deserialize)]
-        struct Named {
-            metadata: Metadata,
+        struct MetadataOnly {
+            metadata: RawMetadata,
         }
         source.decode(json).unwrap_or_else(|fault| {
-            let Named { metadata } = serde_json::from_str(json).unwrap_or_default();
+            let MetadataOnly { metadata } = serde_json::from_str(json).unwrap_or_default();
             let name = format!("{}/{}", metadata.namespace, metadata.name);
             if self.0.len() < Self::MOST && self.0.insert(name.clone()) {
                 warn!("skipping {} among {}: {}", name.trim_start_matches('/'), source.kind, printable(&fault));

@@ -5,21 +5,22 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::api::coordination::v1::LeaseSpec;
 use serde::Deserialize;
 
-use super::metadata::{Metadata, parse};
+use super::metadata::{RawMetadata, parse};
+use crate::kubernetes::election::LeaderLease;
 use crate::{
     kubernetes::{
         election,
         leases::{self, Role, StaleReport, format},
         store::{Object, Published},
     },
-    model::{Name, leader::LeaderLease, node::Heartbeat},
+    model::{Name, node::Heartbeat},
     support::text::printable,
 };
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct RawLease {
-    metadata: Metadata,
+    metadata: RawMetadata,
     spec: LeaseSpec,
 }
 

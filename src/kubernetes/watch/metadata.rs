@@ -9,7 +9,7 @@ use crate::model::selector::Labels;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
+pub struct RawMetadata {
     pub name: String,
     pub namespace: String,
     pub uid: String,
@@ -18,7 +18,7 @@ pub struct Metadata {
     pub annotations: BTreeMap<String, String>,
 }
 
-impl Metadata {
+impl RawMetadata {
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(|value| value.trim())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{
-    metadata::{Metadata, parse},
+    metadata::{RawMetadata, parse},
     names::Names,
 };
 use crate::{
@@ -30,33 +30,33 @@ const ADDRESS_ANNOTATIONS: [(&str, AddressSource); 4] = [
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct RawNode {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
+    metadata: RawMetadata,
+    spec: RawNodeSpec,
+    status: RawNodeStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Spec {
+struct RawNodeSpec {
     unschedulable: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Status {
-    addresses: Vec<Address>,
-    conditions: Vec<Condition>,
+struct RawNodeStatus {
+    addresses: Vec<RawNodeAddress>,
+    conditions: Vec<RawNodeCondition>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Address {
+struct RawNodeAddress {
     address: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Condition {
+struct RawNodeCondition {
     r#type: String,
     status: String,
 }
@@ -80,7 +80,7 @@ pub fn decode(json: &str, names: &mut Names) -> Result<Object, String> {
     Ok(Object::Node(name, Some(Arc::new(node))))
 }
 
-/// The gravest first.
+/// If several restrictions apply, the most serious one is returned.
 fn restriction(RawNode { metadata, spec, status }: &RawNode) -> Option<State> {
     let condition = |name: &str| {
         status.conditions.iter().find(|condition| condition.r#type == name).map(|found| found.status == "True")

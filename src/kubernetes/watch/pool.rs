@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    metadata::{Metadata, parse},
+    metadata::{RawMetadata, parse},
     names::Names,
 };
 use crate::{
@@ -58,30 +58,30 @@ pub struct PoolSpec {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct RawPool {
-    metadata: Identity,
+    metadata: RawPoolMetadata,
     spec: Value,
     status: Value,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Identity {
+struct RawPoolMetadata {
     name: Name,
     generation: i64,
 }
 
 #[derive(Deserialize)]
-struct Status {
+struct RawPoolStatus {
     used: u64,
     free: u64,
     #[serde(rename = "freeIPv4")]
     free_v4: u64,
-    conditions: Vec<Condition>,
+    conditions: Vec<RawPoolCondition>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Condition {
+struct RawPoolCondition {
     r#type: String,
     status: String,
     message: String,
@@ -90,7 +90,7 @@ struct Condition {
 }
 
 pub fn decode(json: &str) -> Result<Object, String> {
-    let RawPool { metadata: Identity { name, generation }, spec, status } = parse(json)?;
+    let RawPool { metadata: RawPoolMetadata { name, generation }, spec, status } = parse(json)?;
     let rules = match PoolSpec::deserialize(spec) {
         Ok(spec) => spec.rules(),
         Err(error) => {
@@ -98,7 +98,7 @@ pub fn decode(json: &str) -> Result<Object, String> {
         }
     };
     let mut pool = Pool { name: name.clone(), generation, rules, status: None, ready_since: None };
-    if let Ok(Status { used, free, free_v4, conditions }) = Status::deserialize(status)
+    if let Ok(RawPoolStatus { used, free, free_v4, conditions }) = RawPoolStatus::deserialize(status)
         && let Some(ready) = conditions.into_iter().find(|condition| condition.r#type == "Ready")
     {
         let fault = (ready.status != "True").then_some(ready.message);
@@ -111,7 +111,7 @@ pub fn decode(json: &str) -> Result<Object, String> {
 pub fn decode_namespace(json: &str, names: &mut Names) -> Result<Object, String> {
     #[derive(Deserialize)]
     struct RawNamespace {
-        metadata: Metadata,
+        metadata: RawMetadata,
     }
     let RawNamespace { metadata } = parse(json)?;
     Ok(Object::Namespace(metadata.name.as_str().into(), Some(metadata.labels(names))))
@@ -151,7 +151,7 @@ impl PoolSpec {
     }
 }
 
-/// A fault stops the whole pool, so one that has any usable address gets none.
+/// A fault disables the whole pool, so this reports one only if no address at all is usable.
 fn why_unusable(addresses: &AddressSet) -> Option<String> {
     if !addresses.without(&unreachable().collect()).is_empty() {
         return None;

@@ -6,17 +6,21 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
 use super::{
-    Filter, balancer,
-    metadata::{Metadata, parse},
+    balancer,
+    filter::Filter,
+    metadata::{RawMetadata, parse},
     names::Names,
 };
 use crate::{
-    kubernetes::store::Object,
+    kubernetes::{
+        manifest::{HOLDERS_ANNOTATION, PORTS_ANNOTATION, annotations_digest, portable},
+        store::Object,
+    },
     model::{
         address::parse_address,
         address_set::Family,
+        digests::Digests,
         limits::ADDRESSES_PER_SERVICE,
-        manifest::{Digests, HOLDERS_ANNOTATION, PORTS_ANNOTATION, annotations_digest, portable},
         service::{Options, PROXY_NAME_LABEL, Port, Protocol, Service, ServiceKey, ServiceKind, Skip, Unproxied},
     },
     support::{
@@ -33,13 +37,13 @@ const PORT_GUARD: &str = "extip.io/port-guard";
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct RawService {
-    metadata: Metadata,
-    spec: Spec,
+    metadata: RawMetadata,
+    spec: RawServiceSpec,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct RawServiceSpec {
     r#type: String,
     #[serde(rename = "clusterIP")]
     cluster_ip: String,
@@ -47,12 +51,12 @@ struct Spec {
     external_ips: Vec<String>,
     external_traffic_policy: String,
     ip_families: Vec<String>,
-    ports: Vec<RawPort>,
+    ports: Vec<RawServicePort>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct RawPort {
+struct RawServicePort {
     name: String,
     protocol: String,
     port: u16,
@@ -84,7 +88,7 @@ pub fn decode(json: &str, filter: &Filter, names: &mut Names) -> Result<Object, 
     Ok(Object::Service(key, Some(Arc::new(service))))
 }
 
-fn digests(json: &str, metadata: &Metadata, filter: &Filter) -> Result<Digests, String> {
+fn digests(json: &str, metadata: &RawMetadata, filter: &Filter) -> Result<Digests, String> {
     let annotations =
         annotations_digest(metadata.annotation(HOLDERS_ANNOTATION), metadata.annotation(PORTS_ANNOTATION));
     if !filter.whole_manifests {
@@ -94,7 +98,7 @@ fn digests(json: &str, metadata: &Metadata, filter: &Filter) -> Result<Digests, 
     Ok(Digests { annotations, manifest, version: metadata.resource_version.parse().unwrap_or_default() })
 }
 
-fn kind(spec: &Spec) -> ServiceKind {
+fn kind(spec: &RawServiceSpec) -> ServiceKind {
     match spec.r#type.as_str() {
         "LoadBalancer" => ServiceKind::LoadBalancer,
         "NodePort" => ServiceKind::NodePort,
@@ -123,7 +127,7 @@ fn external_ips(spellings: &[String], faults: &mut Vec<String>) -> Box<[IpAddr]>
     addresses.into()
 }
 
-fn missing_family(spec: &Spec, external_ips: &[IpAddr]) -> Option<Family> {
+fn missing_family(spec: &RawServiceSpec, external_ips: &[IpAddr]) -> Option<Family> {
     match &spec.ip_families[..] {
         [only] if only == "IPv4" => external_ips.iter().any(IpAddr::is_ipv6).then_some(Family::V6),
         [only] if only == "IPv6" => external_ips.iter().any(IpAddr::is_ipv4).then_some(Family::V4),
@@ -131,7 +135,7 @@ fn missing_family(spec: &Spec, external_ips: &[IpAddr]) -> Option<Family> {
     }
 }
 
-fn port(raw: &RawPort, names: &mut Names) -> Port {
+fn port(raw: &RawServicePort, names: &mut Names) -> Port {
     let protocol = match raw.protocol.as_str() {
         "UDP" => Protocol::Udp,
         "SCTP" => Protocol::Sctp,
@@ -145,7 +149,7 @@ fn port(raw: &RawPort, names: &mut Names) -> Port {
     Port { name: names.share(&raw.name), protocol, port: raw.port, node_port: raw.node_port, target, target_name }
 }
 
-fn options(metadata: &Metadata, names: &mut Names) -> Options {
+fn options(metadata: &RawMetadata, names: &mut Names) -> Options {
     let mut options = Options::default();
     match metadata.annotation(NODE_SELECTOR).map(str::parse).transpose() {
         Ok(selector) => options.node_selector = selector,
@@ -158,7 +162,7 @@ fn options(metadata: &Metadata, names: &mut Names) -> Options {
     options
 }
 
-fn switch(metadata: &Metadata, annotation: &str, faults: &mut Vec<String>) -> Option<bool> {
+fn switch(metadata: &RawMetadata, annotation: &str, faults: &mut Vec<String>) -> Option<bool> {
     let value = metadata.annotation(annotation).filter(|value| !value.is_empty())?;
     let switch = parse_switch(value);
     if switch.is_none() {

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{
-    metadata::{Metadata, parse},
+    metadata::{RawMetadata, parse},
     names::Names,
 };
 use crate::{
@@ -19,9 +19,9 @@ use crate::{
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct RawSlice {
-    metadata: Metadata,
+    metadata: RawMetadata,
     endpoints: Option<Vec<RawEndpoint>>,
-    ports: Option<Vec<RawPort>>,
+    ports: Option<Vec<RawSlicePort>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -42,7 +42,7 @@ struct Conditions {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct RawPort {
+struct RawSlicePort {
     name: Option<String>,
     port: Option<u16>,
 }
@@ -51,7 +51,7 @@ pub fn decode(json: &str, names: &mut Names) -> Result<Object, String> {
     let RawSlice { metadata, endpoints, ports } = parse(json)?;
     let id = hash_text(&format!("{}/{}", metadata.namespace, metadata.name));
     let Some(service) = metadata.labels.get("kubernetes.io/service-name") else { return Ok(Object::Slice(id, None)) };
-    let port = |raw: &RawPort| Some((names.share(raw.name.as_deref().unwrap_or_default()), raw.port?));
+    let port = |raw: &RawSlicePort| Some((names.share(raw.name.as_deref().unwrap_or_default()), raw.port?));
     let ports = ports.iter().flatten().filter_map(port).collect::<Vec<_>>();
     let endpoints = endpoints.iter().flatten().filter_map(|raw| endpoint(raw, names)).collect::<Vec<_>>();
     let slice = Slice {

@@ -1,40 +1,29 @@
-//! The first stage: lists and watches API objects, and turns them into small domain values.
-
-mod audit;
-mod balancer;
-mod filter;
-mod follow;
-mod lease;
-mod metadata;
-mod names;
-mod node;
-mod pool;
-mod service;
-mod slice;
-#[cfg(test)]
-mod tests;
+//! The path and the decoder for each kind of object.
 
 use tokio::{sync::watch, time::Instant};
 
-use crate::kubernetes::{
-    client::{Api, ApiError},
-    leases,
-    store::{Kind, Object, Update},
+use super::{
+    filter::Filter,
+    lease,
+    names::Names,
+    node,
+    pool::{self, POOLS_PATH},
+    service, slice,
 };
-pub use filter::Filter;
-pub use follow::follow;
-use names::Names;
-pub use pool::{POOLS_PATH, PoolSpec, read_selector};
+use crate::kubernetes::{
+    leases,
+    store::{Kind, Object},
+};
 
 /// Where one kind of object comes from, and how it is read.
 pub struct Source {
-    kind: Kind,
-    path: String,
+    pub(super) kind: Kind,
+    pub(super) path: String,
     filter: Filter,
     names: Names,
-    relists: Option<watch::Receiver<u64>>,
-    restores: Option<watch::Receiver<Instant>>,
-    quiet: bool,
+    pub(super) relists: Option<watch::Receiver<u64>>,
+    pub(super) restores: Option<watch::Receiver<Instant>>,
+    pub(super) quiet: bool,
 }
 
 impl Source {
@@ -87,7 +76,7 @@ impl Source {
     }
 
     /// What going without this kind means for the user.
-    fn consequence(&self) -> &'static str {
+    pub(super) fn consequence(&self) -> &'static str {
         match self.kind {
             Kind::Services => "addresses stay as they are",
             Kind::Nodes => "going on without Nodes' addresses, labels and conditions",
@@ -97,13 +86,4 @@ impl Source {
             Kind::Namespaces => "Services that depend on a pool's namespaceSelector will wait",
         }
     }
-}
-
-/// Lists one kind once, for commands that do not keep watching.
-pub async fn load(api: &Api, mut source: Source, mut store: impl FnMut(Update)) -> Result<(), ApiError> {
-    let store = |update| {
-        store(update);
-        std::future::ready(())
-    };
-    follow::list(api, &mut source, &mut follow::Skipped::default(), store).await.map(drop)
 }

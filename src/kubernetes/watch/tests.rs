@@ -8,7 +8,13 @@ use tokio::{
 };
 
 use super::*;
-use crate::kubernetes::client::fake::{Call, Rest};
+use crate::kubernetes::{
+    client::{
+        Api,
+        fake::{Call, Rest},
+    },
+    store::{Kind, Update},
+};
 
 const EMPTY_LIST: &str = r#"{"metadata": {"resourceVersion": "7"}, "items": []}"#;
 

@@ -9,34 +9,32 @@ use std::{
     time::Duration,
 };
 
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep, sleep_until},
 };
 use tracing::{debug, warn};
 
-use super::{Event, outbox::Outbox};
+use super::{event::ServiceEvent, queue::EventQueue};
 use crate::{
-    kubernetes::client::{Api, ApiError, escape},
+    kubernetes::client::{Api, ApiError, Collection},
     model::Name,
     support::backoff::Attempts,
 };
 
 pub const PER_SECOND: usize = 25;
-/// After a quiet spell, this much time's worth of Events goes out at once.
+/// After an idle period, this much time's worth of Events goes out at once.
 const BURST: Duration = Duration::from_secs(2);
 
 struct Intake {
-    inbox: mpsc::Receiver<Event>,
-    outbox: Outbox,
+    inbox: mpsc::Receiver<ServiceEvent>,
+    queue: EventQueue,
     waiting: Arc<AtomicUsize>,
     overflowing: bool,
 }
 
-pub async fn run(api: Api, node: Name, inbox: mpsc::Receiver<Event>, waiting: Arc<AtomicUsize>) {
-    let mut intake = Intake { inbox, outbox: Outbox::default(), waiting, overflowing: false };
+pub async fn run(api: Api, node: Name, inbox: mpsc::Receiver<ServiceEvent>, waiting: Arc<AtomicUsize>) {
+    let mut intake = Intake { inbox, queue: EventQueue::default(), waiting, overflowing: false };
     let mut attempts = Attempts::new(Duration::from_millis(500), Duration::from_secs(10));
     let (mut paid_until, mut warned) = (Instant::now(), false);
     while let Some(mut event) = intake.next().await {
@@ -44,20 +42,20 @@ pub async fn run(api: Api, node: Name, inbox: mpsc::Receiver<Event>, waiting: Ar
         match outcome {
             Ok(()) => attempts.reset(),
             Err(error) if error.code() == Some(409) => {
-                // The same has happened before, and this is news all the same.
-                if !event.unless_told {
-                    intake.outbox.retry(Event { identity: fastrand::u64(..), unless_told: true, ..event });
+                // An Event of this name exists from an earlier occurrence, so this one needs a new name.
+                if !event.unless_exists {
+                    intake.queue.retry(ServiceEvent { identity: fastrand::u64(..), unless_exists: true, ..event });
                 }
             }
-            Err(error) if is_passing(&error) => {
-                debug!("cannot create an Event for {}: {error}; retrying", event.service);
-                // A request that got no answer may have landed.
-                event.unless_told |= error == ApiError::Silent;
-                intake.outbox.retry(event);
+            Err(error) if is_transient(&error) => {
+                debug!(service = %event.service, "cannot create an Event for {}: {error}; retrying", event.service);
+                // A request that got no answer may still have succeeded.
+                event.unless_exists |= error == ApiError::Silent;
+                intake.queue.retry(event);
                 intake.during(sleep(attempts.pause())).await;
             }
             Err(error) if warned || is_namespace_gone(&error) => {
-                debug!("cannot create an Event for {}: {error}", event.service);
+                debug!(service = %event.service, "cannot create an Event for {}: {error}", event.service);
             }
             Err(error) => {
                 warned = true;
@@ -72,9 +70,9 @@ pub async fn run(api: Api, node: Name, inbox: mpsc::Receiver<Event>, waiting: Ar
 }
 
 impl Intake {
-    async fn next(&mut self) -> Option<Event> {
-        let event = self.outbox.pop();
-        self.waiting.store(self.outbox.len(), Ordering::Relaxed);
+    async fn next(&mut self) -> Option<ServiceEvent> {
+        let event = self.queue.pop();
+        self.waiting.store(self.queue.len(), Ordering::Relaxed);
         self.overflowing &= event.is_some();
         if event.is_some() { event } else { self.inbox.recv().await }
     }
@@ -86,38 +84,21 @@ impl Intake {
             tokio::select! {
                 outcome = &mut work => return outcome,
                 Some(event) = self.inbox.recv() => {
-                    if !self.outbox.push(event) && !std::mem::replace(&mut self.overflowing, true) {
+                    if !self.queue.push(event) && !std::mem::replace(&mut self.overflowing, true) {
                         warn!("Events come faster than they can be sent; dropping the oldest");
                     }
-                    self.waiting.store(self.outbox.len(), Ordering::Relaxed);
+                    self.waiting.store(self.queue.len(), Ordering::Relaxed);
                 }
             }
         }
     }
 }
 
-async fn create(api: &Api, node: &str, event: &Event) -> Result<(), ApiError> {
-    let collection = format!("/api/v1/namespaces/{}/events", escape(event.service.namespace()));
-    api.create::<IgnoredAny>(&collection, &object(node, event)).await.map(drop)
+async fn create(api: &Api, node: &str, event: &ServiceEvent) -> Result<(), ApiError> {
+    Collection::namespaced(api, event.service.namespace()).create(&event.to_object(node)).await.map(drop)
 }
 
-pub fn object(node: &str, event: &Event) -> Value {
-    let (namespace, name) = (event.service.namespace(), event.service.name());
-    let at = humantime::format_rfc3339_seconds(event.at).to_string();
-    json!({
-        "metadata": {"name": format!("{name}.{:016x}", event.identity)},
-        "involvedObject": {"apiVersion": "v1", "kind": "Service", "namespace": namespace, "name": name, "uid": event.uid},
-        "type": if event.warning { "Warning" } else { "Normal" },
-        "reason": event.reason,
-        "message": event.message,
-        "source": {"component": "extip", "host": node},
-        "firstTimestamp": at,
-        "lastTimestamp": at,
-        "count": 1,
-    })
-}
-
-fn is_passing(error: &ApiError) -> bool {
+fn is_transient(error: &ApiError) -> bool {
     matches!(error.code(), None | Some(401 | 408 | 429 | 500..))
 }
 
@@ -136,7 +117,7 @@ mod tests {
         let (events, sender) = Events::new(api, "n1".into());
         tokio::spawn(sender);
         for topic in 0..300 {
-            events.send(Event::normal(&Service::default(), "Bound", "on n1").about(&topic.to_string()));
+            events.send(ServiceEvent::normal(&Service::default(), "Bound", "on n1").about(&topic.to_string()));
         }
 
         let (start, mut in_each_second) = (Instant::now(), [0; 10]);

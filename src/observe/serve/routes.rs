@@ -8,14 +8,14 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Question, Topic};
+use super::request::{AgentRequest, Topic};
 
 /// The agent never waits for anything, so silence for this long means that it is stuck.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(3);
 const TEXT: &str = "text/plain; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub async fn respond(request: &Parts, questions: &mpsc::Sender<Question>) -> Response<String> {
+pub async fn respond(request: &Parts, requests: &mpsc::Sender<AgentRequest>) -> Response<String> {
     let topic = match request.uri.path() {
         "/healthz" => Topic::Health,
         "/readyz" => Topic::Readiness,
@@ -27,7 +27,7 @@ pub async fn respond(request: &Parts, questions: &mpsc::Sender<Question>) -> Res
         response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
         return response;
     }
-    match timeout(ANSWER_DEADLINE, ask(topic, questions)).await.ok().flatten() {
+    match timeout(ANSWER_DEADLINE, ask(topic, requests)).await.ok().flatten() {
         Some(Ok(metrics)) if topic == Topic::Metrics => page(StatusCode::OK, OPEN_METRICS, metrics),
         Some(Ok(text)) => line(StatusCode::OK, &text),
         Some(Err(reason)) => line(StatusCode::SERVICE_UNAVAILABLE, &reason),
@@ -35,9 +35,9 @@ pub async fn respond(request: &Parts, questions: &mpsc::Sender<Question>) -> Res
     }
 }
 
-async fn ask(topic: Topic, questions: &mpsc::Sender<Question>) -> Option<Result<String, String>> {
+async fn ask(topic: Topic, requests: &mpsc::Sender<AgentRequest>) -> Option<Result<String, String>> {
     let (reply, answer) = oneshot::channel();
-    questions.send(Question { topic, reply }).await.ok()?;
+    requests.send(AgentRequest { topic, reply }).await.ok()?;
     answer.await.ok()
 }
 
@@ -58,9 +58,9 @@ mod tests {
 
     #[tokio::test]
     async fn an_agent_that_takes_no_questions_fails_liveness() {
-        let (questions, _unread) = mpsc::channel(1);
+        let (requests, _unread) = mpsc::channel(1);
         let (request, ()) = http::Request::get("/healthz").body(()).unwrap().into_parts();
-        let response = respond(&request, &questions).await;
+        let response = respond(&request, &requests).await;
         assert_eq!(response.status(), StatusCode::SERVICE_UNAVAILABLE);
         assert_eq!(response.body(), "the agent does not respond\n");
     }

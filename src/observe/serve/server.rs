@@ -1,6 +1,4 @@
-//! `--listen`: a small HTTP server that passes probes and scrapes on to whoever knows the answers.
-
-mod routes;
+//! Accepts connections, and limits their number, size and duration.
 
 use std::{collections::VecDeque, convert::Infallible, net::SocketAddr, time::Duration};
 
@@ -8,44 +6,27 @@ use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{mpsc, oneshot},
+    sync::mpsc,
     task::JoinHandle,
     time::{sleep, timeout},
 };
 use tracing::{debug, info, warn};
+
+use super::{request::AgentRequest, routes};
 
 const MOST_CONNECTIONS: usize = 32;
 const MOST_REQUEST_BYTES: usize = 8_192;
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Topic {
-    Health,
-    Readiness,
-    Metrics,
-}
-
-/// A request that waits for its answer. Leaving it unanswered fails the probe.
-pub struct Question {
-    pub topic: Topic,
-    reply: oneshot::Sender<Result<String, String>>,
-}
-
-impl Question {
-    /// Takes the page, or the reason why the probe fails.
-    pub fn answer(self, answer: Result<String, String>) {
-        // The client may have left.
-        let _ = self.reply.send(answer);
-    }
-}
-
 /// The future serves for ever, and outlasts a busy port. With no address it only waits.
-pub fn listen(address: Option<SocketAddr>) -> (mpsc::Receiver<Question>, impl Future<Output = ()> + Send + 'static) {
-    let (questions, asked) = mpsc::channel(MOST_CONNECTIONS);
+pub fn listen(
+    address: Option<SocketAddr>,
+) -> (mpsc::Receiver<AgentRequest>, impl Future<Output = ()> + Send + 'static) {
+    let (requests, asked) = mpsc::channel(MOST_CONNECTIONS);
     let server = async move {
         match address {
-            Some(address) => accept(bind(address).await, &questions).await,
+            Some(address) => accept(bind(address).await, &requests).await,
             None => std::future::pending().await,
         }
     };
@@ -74,7 +55,7 @@ async fn bind(address: SocketAddr) -> TcpListener {
     }
 }
 
-async fn accept(listener: TcpListener, questions: &mpsc::Sender<Question>) {
+async fn accept(listener: TcpListener, requests: &mpsc::Sender<AgentRequest>) {
     let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {
         match listener.accept().await {
@@ -86,7 +67,7 @@ async fn accept(listener: TcpListener, questions: &mpsc::Sender<Question>) {
                 {
                     oldest.abort();
                 }
-                connections.push_back(tokio::spawn(converse(stream, questions.clone())));
+                connections.push_back(tokio::spawn(serve_connection(stream, requests.clone())));
                 tokio::task::yield_now().await;
             }
             Err(error) => {
@@ -97,11 +78,11 @@ async fn accept(listener: TcpListener, questions: &mpsc::Sender<Question>) {
     }
 }
 
-async fn converse(stream: TcpStream, questions: mpsc::Sender<Question>) {
-    let questions = &questions;
+async fn serve_connection(stream: TcpStream, requests: mpsc::Sender<AgentRequest>) {
+    let requests = &requests;
     let respond = service_fn(|request| async move {
         let (head, _) = http::Request::into_parts(request);
-        Ok::<_, Infallible>(routes::respond(&head, questions).await)
+        Ok::<_, Infallible>(routes::respond(&head, requests).await)
     });
     let mut server = http1::Builder::new();
     server.keep_alive(false).half_close(true).max_buf_size(MOST_REQUEST_BYTES).header_read_timeout(None);

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::{queue::Notice, subject::Subject};
+use super::{queue::Notification, subject::WebhookSubject};
 use crate::{
     claims::claimed_by,
     model::{
@@ -13,15 +13,15 @@ use crate::{
         service::{Port, Service, ServiceKey},
     },
     observe::{
-        View,
         holdings::{Holders, Holdings},
+        view::ObserverView,
     },
 };
 
 /// All but the time and the Services' manifests, which the sender fills in.
 #[derive(Debug)]
 pub struct Draft {
-    pub subject: Subject,
+    pub subject: WebhookSubject,
     pub fingerprint: u64,
     pub body: Value,
     /// For each of the body's Services, its key if it still exists.
@@ -29,14 +29,19 @@ pub struct Draft {
 }
 
 /// `None` if the subject came and went before the receiver could hear of it.
-pub fn draft(view: &View, holdings: &Holdings, subject: &Subject, notice: &Notice) -> Option<Draft> {
-    let (before, exists) = (notice.before.as_deref(), subject.exists(view, holdings));
-    if before.is_none() && !exists && !notice.uncertain {
+pub fn draft(
+    view: &ObserverView,
+    holdings: &Holdings,
+    subject: &WebhookSubject,
+    notification: &Notification,
+) -> Option<Draft> {
+    let (before, exists) = (notification.before.as_deref(), subject.exists(view, holdings));
+    if before.is_none() && !exists && !notification.uncertain {
         return None;
     }
-    let address = if let Subject::Address(address) = subject { Some(*address) } else { None };
-    let standing = address.and_then(|address| holdings.get(address));
-    let holders = standing.and_then(|standing| standing.holders.as_ref());
+    let address = if let WebhookSubject::Address(address) = subject { Some(*address) } else { None };
+    let holding = address.and_then(|address| holdings.get(address));
+    let holders = holding.and_then(|holding| holding.holders.as_ref());
     let previous = before.and_then(|before| before.holders.as_ref());
     let event = match (address.is_some(), before.is_some(), exists) {
         (true, _, false) => "address.released",
@@ -86,7 +91,7 @@ fn difference(old: &[&Arc<Service>], new: &[&Arc<Service>], number: fn(&Port) ->
     json!({"added": added, "removed": removed})
 }
 
-fn describe(view: &View, holdings: &Holdings, service: &Service) -> Value {
+fn describe(view: &ObserverView, holdings: &Holdings, service: &Service) -> Value {
     let slices = || view.cluster.slices_of(&service.key);
     let addresses = claimed_by(service, view.cluster).collect::<BTreeSet<_>>().into_iter();
     let addresses = addresses.map(|address| json!({"address": address, "node": first(holdings.holders(address))}));

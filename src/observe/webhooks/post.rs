@@ -16,20 +16,24 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
+use k8s_openapi::api::core::v1::Service;
 use ring::hmac;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{body::Draft, subject::Subject};
+use super::{body::Draft, subject::WebhookSubject};
 use crate::{
-    kubernetes::client::{Api, ApiError, escape},
-    model::{manifest::portable, service::ServiceKey},
+    kubernetes::{
+        client::{Api, ApiError, Collection},
+        manifest::portable,
+    },
+    model::service::ServiceKey,
     support::text::{self, printable},
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);
-/// News of an address is urgent, so it goes without the manifests that take longer than this.
-const MANIFEST_PATIENCE: Duration = Duration::from_secs(1);
+/// A notice about an address is urgent, so it is sent without manifests if fetching them takes longer than this.
+const MANIFEST_TIMEOUT: Duration = Duration::from_secs(1);
 const MOST_ANSWER_BYTES: usize = 65_536;
 
 #[derive(Clone)]
@@ -39,7 +43,7 @@ pub struct Poster {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum DeliveryResult {
     Delivered,
     /// The Service has just been deleted, which the next notice will say.
     Overtaken,
@@ -68,22 +72,22 @@ impl Poster {
         Ok(Poster { client, secret_file })
     }
 
-    pub async fn deliver(&self, api: &Api, url: &Uri, mut draft: Draft) -> Outcome {
-        if let Subject::Address(_) = draft.subject {
-            let _ = timeout(MANIFEST_PATIENCE, add_manifests(api, &mut draft)).await;
+    pub async fn deliver(&self, api: &Api, url: &Uri, mut draft: Draft) -> DeliveryResult {
+        if let WebhookSubject::Address(_) = draft.subject {
+            let _ = timeout(MANIFEST_TIMEOUT, add_manifests(api, &mut draft)).await;
         } else {
             match add_manifests(api, &mut draft).await {
                 Ok(true) => {}
-                Ok(false) => return Outcome::Overtaken,
-                Err(error) => return Outcome::Failed(error.to_string()),
+                Ok(false) => return DeliveryResult::Overtaken,
+                Err(error) => return DeliveryResult::Failed(error.to_string()),
             }
         }
         draft.body["time"] = humantime::format_rfc3339_millis(SystemTime::now()).to_string().into();
         let body = inert(&std::mem::take(&mut draft.body).to_string());
         match timeout(DEADLINE, self.post(url, body)).await {
-            Ok(Ok(())) => Outcome::Delivered,
-            Ok(Err(error)) => Outcome::Failed(printable(&format!("{error:#}"))),
-            Err(_) => Outcome::Failed(format!("no answer within {} s", DEADLINE.as_secs())),
+            Ok(Ok(())) => DeliveryResult::Delivered,
+            Ok(Err(error)) => DeliveryResult::Failed(printable(&format!("{error:#}"))),
+            Err(_) => DeliveryResult::Failed(format!("no answer within {} s", DEADLINE.as_secs())),
         }
     }
 
@@ -126,11 +130,9 @@ async fn add_manifests(api: &Api, draft: &mut Draft) -> Result<bool, ApiError> {
     Ok(found_all)
 }
 
-/// A list of one, which needs no permission beyond the watch's.
 async fn manifest(api: &Api, key: &ServiceKey) -> Result<Option<Value>, ApiError> {
-    let (namespace, name) = (escape(key.namespace()), escape(key.name()));
-    let path = format!("/api/v1/namespaces/{namespace}/services?fieldSelector=metadata.name%3D{name}");
-    Ok(api.get::<Value>(&path).await?["items"].get(0).map(portable))
+    let service = Collection::<Service>::namespaced(api, key.namespace()).find::<Value>(key.name()).await?;
+    Ok(service.as_ref().map(portable))
 }
 
 /// JSON escapes the oldest control characters only; terminals act on others too.

@@ -1,26 +1,27 @@
-//! How far each receiver has been told, kept in a Lease so that the next leader neither repeats nor skips.
+//! What has been delivered to each receiver, kept in a Lease so that the next leader neither repeats nor skips.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::subject::Subject;
+use super::subject::WebhookSubject;
 use crate::kubernetes::{
-    client::{Api, ApiError},
-    leases::{PROGRESS_ANNOTATION, PROGRESS_LEASE, ROLE_LABEL, collection_path},
+    client::{Api, ApiError, Collection},
+    leases::{PROGRESS_ANNOTATION, PROGRESS_LEASE, ROLE_LABEL},
     store::Cluster,
 };
 
 const MOST_RECENT: usize = 64;
 
-/// A stored format. One that is missing or cannot be read means that nothing has been told.
+/// A stored format. One that is missing or cannot be read means that nothing has been delivered.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Progress {
-    /// Nothing was owed when this was written.
+pub struct DeliveryProgress {
+    /// The queue was empty when this was written.
     pub idle: bool,
-    /// The last time that nothing was owed, in seconds since 1970.
+    /// The last time that the queue was empty, in seconds since 1970.
     pub at: u32,
     /// The highest version of a Service at that time.
     pub version: u64,
@@ -29,10 +30,10 @@ pub struct Progress {
 }
 
 /// By a digest of the receiver's URL, which may hold a secret.
-pub type AllProgress = BTreeMap<String, Progress>;
+pub type AllProgress = BTreeMap<String, DeliveryProgress>;
 
-impl Progress {
-    pub fn delivered(&mut self, subject: &Subject, fingerprint: u64) {
+impl DeliveryProgress {
+    pub fn delivered(&mut self, subject: &WebhookSubject, fingerprint: u64) {
         let subject = subject.to_string();
         self.recent.retain(|(other, _)| *other != subject);
         if self.recent.len() >= MOST_RECENT {
@@ -41,8 +42,8 @@ impl Progress {
         self.recent.push_back((subject, fingerprint));
     }
 
-    pub fn recent(&self) -> impl Iterator<Item = (Subject, u64)> {
-        self.recent.iter().filter_map(|(subject, fingerprint)| Some((Subject::parse(subject)?, *fingerprint)))
+    pub fn recent(&self) -> impl Iterator<Item = (WebhookSubject, u64)> {
+        self.recent.iter().filter_map(|(subject, fingerprint)| Some((WebhookSubject::parse(subject)?, *fingerprint)))
     }
 }
 
@@ -51,11 +52,12 @@ pub fn read(cluster: &Cluster) -> AllProgress {
 }
 
 pub async fn write(api: &Api, namespace: &str, progress: &AllProgress) -> Result<(), ApiError> {
-    let annotations = json!({PROGRESS_ANNOTATION: json!(progress).to_string()});
-    let metadata = json!({"name": PROGRESS_LEASE, "labels": {ROLE_LABEL: "webhooks"}, "annotations": annotations});
-    let (collection, lease) = (collection_path(namespace), json!({"metadata": metadata}));
-    match api.patch::<IgnoredAny>(&format!("{collection}/{PROGRESS_LEASE}"), &lease).await {
-        Err(error) if error.code() == Some(404) => api.create::<IgnoredAny>(&collection, &lease).await.map(drop),
-        outcome => outcome.map(drop),
-    }
+    let metadata = ObjectMeta {
+        name: Some(PROGRESS_LEASE.into()),
+        labels: Some([(ROLE_LABEL.into(), "webhooks".into())].into()),
+        annotations: Some([(PROGRESS_ANNOTATION.into(), json!(progress).to_string())].into()),
+        ..ObjectMeta::default()
+    };
+    let lease = Lease { metadata, spec: None };
+    Collection::namespaced(api, namespace).merge_or_create(PROGRESS_LEASE, &lease, &lease).await.map(drop)
 }

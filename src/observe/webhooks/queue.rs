@@ -1,13 +1,13 @@
-//! The notices that one receiver is owed: one for each subject, so the newest state wins and order holds.
+//! The pending notices for one receiver. Each subject has at most one, so the newest state wins and order is kept.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::subject::Subject;
+use super::subject::WebhookSubject;
 use crate::{
     model::service::Service,
     observe::{
-        agenda::{Agenda, Tick, earliest},
         holdings::Holders,
+        schedule::{Schedule, Tick, earliest},
     },
     support::{backoff::Backoff, dense::DenseSet},
 };
@@ -21,19 +21,19 @@ const RETRIES: u8 = 10;
 const RETRY: Backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(60) };
 
 #[derive(Default)]
-pub struct Queue {
-    waiting: Agenda<Subject, Notice>,
+pub struct NotificationQueue {
+    waiting: Schedule<WebhookSubject, Notification>,
     /// Subjects that the receiver has never heard of. They come by the thousand, so they are kept small.
-    newcomers: DenseSet<Subject>,
-    last_newcomer: Tick,
+    unsent: DenseSet<WebhookSubject>,
+    last_unsent: Tick,
     /// With the notice, and its due time, that must follow the one in flight.
-    in_flight: BTreeMap<Subject, (Notice, Option<(Tick, Notice)>)>,
+    in_flight: BTreeMap<WebhookSubject, (Notification, Option<(Tick, Notification)>)>,
     pub dropped: u64,
 }
 
 /// Only what the receiver knew is kept. What it should know is looked up at the time of sending.
 #[derive(Clone, Default)]
-pub struct Notice {
+pub struct Notification {
     /// Unset if the address was not bound, or the Service was not there.
     pub before: Option<Box<Before>>,
     /// The receiver may have heard more than `before`: from an attempt that seemed to fail, or another leader.
@@ -48,117 +48,117 @@ pub struct Before {
     pub services: Vec<Arc<Service>>,
 }
 
-impl Queue {
-    /// `following`: another agent leads, and may have told what still waits here.
-    pub fn note(&mut self, subject: &Subject, before: Option<&Before>, following: bool, due: Tick) {
-        let unheard_of = self.newcomers.remove(subject).is_some() && !following;
-        let before = before.filter(|_| !unheard_of).cloned().map(Box::new);
-        let notice = Notice { before, uncertain: following, changed: due, failures: 0 };
+impl NotificationQueue {
+    /// `following`: another agent leads, and may have delivered what still waits here.
+    pub fn note(&mut self, subject: &WebhookSubject, before: Option<&Before>, following: bool, due: Tick) {
+        let never_sent = self.unsent.remove(subject).is_some() && !following;
+        let before = before.filter(|_| !never_sent).cloned().map(Box::new);
+        let notification = Notification { before, uncertain: following, changed: due, failures: 0 };
         if let Some((_, next)) = self.in_flight.get_mut(subject) {
-            *next = Some(merged(next.take(), due, notice));
-        } else if notice.before.is_some() || unheard_of || self.waiting.contains(subject) {
-            let (due, notice) = merged(self.waiting.remove(subject), due, notice);
-            self.wait(subject.clone(), due, notice);
-        } else if self.newcomers.len() < 2 * MOST_WAITING {
-            self.newcomers.insert(subject.clone(), ());
-            self.last_newcomer = due;
+            *next = Some(merged(next.take(), due, notification));
+        } else if notification.before.is_some() || never_sent || self.waiting.contains(subject) {
+            let (due, notification) = merged(self.waiting.remove(subject), due, notification);
+            self.wait(subject.clone(), due, notification);
+        } else if self.unsent.len() < 2 * MOST_WAITING {
+            self.unsent.insert(subject.clone(), ());
+            self.last_unsent = due;
         } else {
             self.dropped += 1;
         }
     }
 
     pub fn due(&self) -> Option<Tick> {
-        let newcomers = (!self.newcomers.is_empty() && self.waiting.len() < MOST_FAILING).then_some(0);
-        earliest([self.waiting.due(), newcomers]).filter(|_| self.in_flight.len() < MOST_IN_FLIGHT)
+        let unsent = (!self.unsent.is_empty() && self.waiting.len() < MOST_FAILING).then_some(0);
+        earliest([self.waiting.due(), unsent]).filter(|_| self.in_flight.len() < MOST_IN_FLIGHT)
     }
 
     /// The next notice that is due. It is then for `launch` or `wait`, or to be forgotten.
-    pub fn pop(&mut self, now: Tick) -> Option<(Subject, Notice)> {
+    pub fn pop(&mut self, now: Tick) -> Option<(WebhookSubject, Notification)> {
         self.due().filter(|due| *due <= now)?;
-        let waiting = self.waiting.pop(now).map(|(subject, _, notice)| (subject, notice));
-        waiting.or_else(|| Some((self.newcomers.pop_first()?.0, Notice::default())))
+        let waiting = self.waiting.pop(now).map(|(subject, _, notification)| (subject, notification));
+        waiting.or_else(|| Some((self.unsent.pop_first()?.0, Notification::default())))
     }
 
-    pub fn wait(&mut self, subject: Subject, due: Tick, notice: Notice) {
+    pub fn wait(&mut self, subject: WebhookSubject, due: Tick, notification: Notification) {
         if self.waiting.len() >= MOST_WAITING {
             self.waiting.pop(Tick::MAX);
             self.dropped += 1;
         }
-        self.waiting.set(subject, due, notice);
+        self.waiting.set(subject, due, notification);
     }
 
-    pub fn launch(&mut self, subject: Subject, notice: Notice) {
-        self.in_flight.insert(subject, (notice, None));
+    pub fn launch(&mut self, subject: WebhookSubject, notification: Notification) {
+        self.in_flight.insert(subject, (notification, None));
     }
 
-    pub fn delivered(&mut self, subject: Subject) {
+    pub fn delivered(&mut self, subject: WebhookSubject) {
         if let Some((_, Some((due, next)))) = self.in_flight.remove(&subject) {
             self.wait(subject, due, next);
         }
     }
 
-    pub fn failed(&mut self, subject: Subject, now: Tick) {
-        let Some((notice, next)) = self.in_flight.remove(&subject) else { return };
-        let notice = Notice { uncertain: true, failures: notice.failures + 1, ..notice };
+    pub fn failed(&mut self, subject: WebhookSubject, now: Tick) {
+        let Some((notification, next)) = self.in_flight.remove(&subject) else { return };
+        let notification = Notification { uncertain: true, failures: notification.failures + 1, ..notification };
         if let Some((due, next)) = next {
-            let (due, notice) = merged(Some((due, notice)), due, next);
-            self.wait(subject, due, notice);
-        } else if notice.failures <= RETRIES {
-            let pause = RETRY.pause(u32::from(notice.failures) - 1, &mut fastrand::Rng::new());
-            self.wait(subject, now + pause.as_millis() as Tick, notice);
+            let (due, notification) = merged(Some((due, notification)), due, next);
+            self.wait(subject, due, notification);
+        } else if notification.failures <= RETRIES {
+            let pause = RETRY.pause(u32::from(notification.failures) - 1, &mut fastrand::Rng::new());
+            self.wait(subject, now + pause.as_millis() as Tick, notification);
         } else {
             self.dropped += 1;
         }
     }
 
-    pub fn is_owed(&self, subject: &Subject) -> bool {
-        self.waiting.contains(subject) || self.newcomers.contains_key(subject)
+    pub fn is_pending(&self, subject: &WebhookSubject) -> bool {
+        self.waiting.contains(subject) || self.unsent.contains_key(subject)
     }
 
-    pub fn forget(&mut self, subject: &Subject) {
+    pub fn forget(&mut self, subject: &WebhookSubject) {
         self.waiting.remove(subject);
-        self.newcomers.remove(subject);
+        self.unsent.remove(subject);
     }
 
     pub fn forget_until(&mut self, until: Tick) {
-        self.waiting.retain(|notice| notice.changed > until);
-        if self.last_newcomer <= until {
-            self.newcomers = DenseSet::default();
+        self.waiting.retain(|notification| notification.changed > until);
+        if self.last_unsent <= until {
+            self.unsent = DenseSet::default();
         }
     }
 
     pub fn len(&self) -> usize {
-        self.waiting.len() + self.newcomers.len() + self.in_flight.len()
+        self.waiting.len() + self.unsent.len() + self.in_flight.len()
     }
 }
 
-/// New news starts its retries afresh, and does not wait out the older notice's pause.
-fn merged(older: Option<(Tick, Notice)>, due: Tick, newer: Notice) -> (Tick, Notice) {
+/// A newer change starts its retries afresh, and does not wait out the older notice's pause.
+fn merged(older: Option<(Tick, Notification)>, due: Tick, newer: Notification) -> (Tick, Notification) {
     let Some((older_due, older)) = older else { return (due, newer) };
-    (due.min(older_due), Notice { before: older.before, uncertain: older.uncertain || newer.uncertain, ..newer })
+    (due.min(older_due), Notification { before: older.before, uncertain: older.uncertain || newer.uncertain, ..newer })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn subject(number: u32) -> Subject {
-        Subject::Address(std::net::Ipv4Addr::from(number).into())
+    fn subject(number: u32) -> WebhookSubject {
+        WebhookSubject::Address(std::net::Ipv4Addr::from(number).into())
     }
 
     fn held_by(node: &str) -> Before {
         Before { holders: Some(Arc::new(vec![node.into()])), services: Vec::new() }
     }
 
-    fn launch(queue: &mut Queue, now: Tick) -> Option<String> {
-        let (subject, notice) = queue.pop(now)?;
-        queue.launch(subject, notice.clone());
-        Some(notice.before.and_then(|before| before.holders).map(|holders| holders.join(",")).unwrap_or_default())
+    fn launch(queue: &mut NotificationQueue, now: Tick) -> Option<String> {
+        let (subject, notification) = queue.pop(now)?;
+        queue.launch(subject, notification.clone());
+        Some(notification.before.and_then(|before| before.holders).map(|holders| holders.join(",")).unwrap_or_default())
     }
 
     #[test]
     fn a_notice_is_retried_ten_times_with_pauses_from_a_second_to_a_minute() {
-        let (mut queue, mut now, mut pauses) = (Queue::default(), 0, Vec::new());
+        let (mut queue, mut now, mut pauses) = (NotificationQueue::default(), 0, Vec::new());
         queue.note(&subject(1), None, false, now);
         while launch(&mut queue, now).is_some() {
             queue.failed(subject(1), now);
@@ -172,7 +172,7 @@ mod tests {
     #[test]
     fn a_change_waits_for_the_notice_in_flight_and_starts_from_what_arrived() {
         for (arrives, known) in [(true, "n2"), (false, "n1")] {
-            let mut queue = Queue::default();
+            let mut queue = NotificationQueue::default();
             queue.note(&subject(1), Some(&held_by("n1")), false, 0);
             launch(&mut queue, 0);
             queue.note(&subject(1), Some(&held_by("n2")), false, 1);
@@ -189,7 +189,7 @@ mod tests {
 
     #[test]
     fn the_queue_and_the_requests_in_flight_are_bounded() {
-        let mut queue = Queue::default();
+        let mut queue = NotificationQueue::default();
         for number in 0..MOST_WAITING as u32 + 5 {
             queue.note(&subject(number), Some(&held_by("n1")), false, 0);
         }

@@ -1,34 +1,33 @@
-//! One `--notify-url`: what it is owed, how far it has been told, and how it is doing.
+//! One `--notify-url`: its queue, its stored progress, and its counters.
 
 use http::Uri;
-use tracing::{debug, info, warn};
+use tracing::{debug, field::display, info, warn};
 
 use super::{
-    Scope,
     body::{Draft, draft},
-    post::{Outcome, public_part},
-    progress::Progress,
-    queue::Queue,
-    subject::Subject,
+    post::{DeliveryResult, public_part},
+    progress::DeliveryProgress,
+    queue::NotificationQueue,
+    subject::{Scope, WebhookSubject},
 };
 use crate::{
     observe::{
-        View,
-        agenda::Tick,
         holdings::{Holdings, SETTLE},
+        schedule::Tick,
+        view::ObserverView,
     },
     support::hash::hash_text,
 };
 
-const LOOKS_PER_TURN: usize = 32;
+const CHECKS_PER_TURN: usize = 32;
 const BETWEEN_WARNINGS: Tick = 60_000;
 
 pub struct Receiver {
     pub url: Uri,
     /// Names it in the stored progress.
     pub key: String,
-    pub queue: Queue,
-    pub progress: Progress,
+    pub queue: NotificationQueue,
+    pub progress: DeliveryProgress,
     pub delivered: u64,
     pub failed: u64,
     /// A failure was logged, and no success since.
@@ -55,9 +54,9 @@ impl Receiver {
     }
 
     /// Takes over what another leader has stored, and forgets what that one has delivered.
-    pub fn follow(&mut self, progress: Progress, view: &View, holdings: &Holdings) {
+    pub fn follow(&mut self, progress: DeliveryProgress, view: &ObserverView, holdings: &Holdings) {
         for (subject, fingerprint) in progress.recent() {
-            if self.queue.is_owed(&subject) && subject.fingerprint(view, holdings) == fingerprint {
+            if self.queue.is_pending(&subject) && subject.fingerprint(view, holdings) == fingerprint {
                 self.queue.forget(&subject);
             }
         }
@@ -65,26 +64,30 @@ impl Receiver {
     }
 
     /// Each draft must be answered by `finished`.
-    pub fn poll(&mut self, view: &View, holdings: &Holdings, now: Tick) -> Vec<Draft> {
+    pub fn poll(&mut self, view: &ObserverView, holdings: &Holdings, now: Tick) -> Vec<Draft> {
         let mut drafts = Vec::new();
-        for _ in 0..LOOKS_PER_TURN {
-            let Some((subject, notice)) = self.queue.pop(now) else { break };
+        for _ in 0..CHECKS_PER_TURN {
+            let Some((subject, notification)) = self.queue.pop(now) else { break };
             if subject.exists(view, holdings) && subject.services(view).is_empty() {
                 // Its last Service has gone, and its release is about to be noted.
-                self.queue.wait(subject, now + SETTLE, notice);
-            } else if let Some(draft) = draft(view, holdings, &subject, &notice) {
-                self.queue.launch(subject, notice);
+                self.queue.wait(subject, now + SETTLE, notification);
+            } else if let Some(draft) = draft(view, holdings, &subject, &notification) {
+                self.queue.launch(subject, notification);
                 drafts.push(draft);
             }
         }
         drafts
     }
 
-    pub fn finished(&mut self, subject: Subject, fingerprint: u64, outcome: Outcome, now: Tick) {
+    pub fn finished(&mut self, subject: WebhookSubject, fingerprint: u64, outcome: DeliveryResult, now: Tick) {
         let name = public_part(&self.url);
+        let (address, service) = match subject.clone() {
+            WebhookSubject::Address(address) => (Some(display(address)), None),
+            WebhookSubject::Service(service) => (None, Some(display(service))),
+        };
         match outcome {
-            Outcome::Delivered => {
-                debug!("told {name} of {subject}");
+            DeliveryResult::Delivered => {
+                debug!(address, service, "told {name} of {subject}");
                 if std::mem::take(&mut self.failing) {
                     info!("{name} takes notices again");
                 }
@@ -92,14 +95,14 @@ impl Receiver {
                 self.progress.delivered(&subject, fingerprint);
                 self.queue.delivered(subject);
             }
-            Outcome::Overtaken => self.queue.failed(subject, now),
-            Outcome::Failed(cause) => {
+            DeliveryResult::Overtaken => self.queue.failed(subject, now),
+            DeliveryResult::Failed(cause) => {
                 self.failed += 1;
                 if !self.failing && now >= self.quiet_until {
                     (self.failing, self.quiet_until) = (true, now + BETWEEN_WARNINGS);
-                    warn!("cannot tell {name} of {subject}: {cause}; retrying");
+                    warn!(address, service, "cannot tell {name} of {subject}: {cause}; retrying");
                 } else {
-                    debug!("cannot tell {name} of {subject}: {cause}");
+                    debug!(address, service, "cannot tell {name} of {subject}: {cause}");
                 }
                 self.queue.failed(subject, now);
             }

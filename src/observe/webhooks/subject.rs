@@ -11,56 +11,68 @@ use crate::{
     claims::claimed_by,
     kubernetes::store::Cluster,
     model::service::{Service, ServiceKey},
-    observe::{View, holdings::Holdings},
+    observe::{holdings::Holdings, view::ObserverView},
 };
 
+/// What receivers are told about.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scope {
+    #[default]
+    Addresses,
+    /// Addresses, and every Service besides.
+    Services,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Subject {
+pub enum WebhookSubject {
     Address(IpAddr),
     Service(ServiceKey),
 }
 
-impl Subject {
-    pub fn parse(text: &str) -> Option<Subject> {
+impl WebhookSubject {
+    pub fn parse(text: &str) -> Option<WebhookSubject> {
         match text.split_once('/') {
-            Some((namespace, name)) => Some(Subject::Service(ServiceKey::new(namespace, name))),
-            None => text.parse().ok().map(Subject::Address),
+            Some((namespace, name)) => Some(WebhookSubject::Service(ServiceKey::new(namespace, name))),
+            None => text.parse().ok().map(WebhookSubject::Address),
         }
     }
 
-    pub fn services<'a>(&self, view: &View<'a>) -> Vec<&'a Arc<Service>> {
+    pub fn services<'a>(&self, view: &ObserverView<'a>) -> Vec<&'a Arc<Service>> {
         let stored = |key| view.cluster.services.get(key);
         match self {
-            Subject::Address(address) => view.claims.claimants(*address).filter_map(stored).collect(),
-            Subject::Service(key) => stored(key).filter(|service| service.skipped.is_none()).into_iter().collect(),
+            WebhookSubject::Address(address) => view.claims.claimants(*address).filter_map(stored).collect(),
+            WebhookSubject::Service(key) => {
+                stored(key).filter(|service| service.skipped.is_none()).into_iter().collect()
+            }
         }
     }
 
     /// The address is bound, or the Service is there and passes the filters.
-    pub fn exists(&self, view: &View, holdings: &Holdings) -> bool {
+    pub fn exists(&self, view: &ObserverView, holdings: &Holdings) -> bool {
         match self {
-            Subject::Address(address) => holdings.holders(*address).is_some(),
-            Subject::Service(_) => !self.services(view).is_empty(),
+            WebhookSubject::Address(address) => holdings.holders(*address).is_some(),
+            WebhookSubject::Service(_) => !self.services(view).is_empty(),
         }
     }
 
     /// The same on every agent that sees the same state.
-    pub fn fingerprint(&self, view: &View, holdings: &Holdings) -> u64 {
+    pub fn fingerprint(&self, view: &ObserverView, holdings: &Holdings) -> u64 {
         let services = if self.exists(view, holdings) { self.services(view) } else { Vec::new() };
         let gists = services.iter().map(|service| {
-            let gist = if let Subject::Service(_) = self { whole(view.cluster, service) } else { ports(service) };
+            let gist =
+                if let WebhookSubject::Service(_) = self { whole(view.cluster, service) } else { ports(service) };
             (gist, endpoints(view.cluster, &service.key))
         });
-        let holders = if let Subject::Address(address) = self { holdings.holders(*address) } else { None };
+        let holders = if let WebhookSubject::Address(address) = self { holdings.holders(*address) } else { None };
         digest((self.to_string(), holders, gists.collect::<Vec<_>>()))
     }
 }
 
-impl fmt::Display for Subject {
+impl fmt::Display for WebhookSubject {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Subject::Address(address) => address.fmt(out),
-            Subject::Service(key) => key.fmt(out),
+            WebhookSubject::Address(address) => address.fmt(out),
+            WebhookSubject::Service(key) => key.fmt(out),
         }
     }
 }

@@ -4,26 +4,27 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
 
+use crate::kubernetes::election::LeaderLease;
 use crate::{
-    ipam::{Intent, writer::status_patch},
+    ipam::Intent,
     kubernetes::{
-        election::{LeaseWrite, Written},
+        election::{LeaseWrite, LeaseWriteResult},
+        statuses::service_patch,
         store::{Kind, Object},
         watch::{Filter, Source},
     },
     model::{
         balancer::Record,
-        leader::LeaderLease,
         service::{Service, ServiceKey},
     },
 };
 
-pub type Version = (ServiceKey, Option<Arc<Service>>);
+pub type ServiceVersion = (ServiceKey, Option<Arc<Service>>);
 
 #[derive(Default)]
 pub struct Server {
     pub services: BTreeMap<ServiceKey, (Value, Arc<Service>)>,
-    pub history: Vec<Version>,
+    pub history: Vec<ServiceVersion>,
     pub lease: Option<LeaderLease>,
     pub lease_writes: usize,
     pub status_writes: usize,
@@ -32,6 +33,17 @@ pub struct Server {
 
 pub fn decode(kind: Kind, json: &Value) -> Object {
     Source::new(kind, "", &Filter::default()).decode(&json.to_string()).unwrap().unwrap()
+}
+
+pub fn pool(name: &str, spec: Value) -> Value {
+    json!({"metadata": {"name": name}, "spec": spec})
+}
+
+pub fn balancer(name: &str, port: u16, annotations: Value) -> Value {
+    json!({
+        "metadata": {"namespace": "shop", "name": name, "annotations": annotations},
+        "spec": {"type": "LoadBalancer", "ports": [{"port": port}]},
+    })
 }
 
 impl Server {
@@ -65,7 +77,7 @@ impl Server {
     /// Applies the patch that the real writer sends. Returns true if it landed.
     pub fn write_status(&mut self, intent: &Intent, conditional: bool) -> bool {
         self.status_writes += 1;
-        let patch = status_patch(intent);
+        let patch = service_patch(intent.version, &intent.record);
         let Some((json, _)) = self.services.get(&intent.service) else { return false };
         if conditional && patch["metadata"]["resourceVersion"] != json["metadata"]["resourceVersion"] {
             return false;
@@ -78,15 +90,15 @@ impl Server {
         true
     }
 
-    pub fn write_lease(&mut self, write: &LeaseWrite, conditional: bool) -> Written {
+    pub fn write_lease(&mut self, write: &LeaseWrite, conditional: bool) -> LeaseWriteResult {
         self.lease_writes += 1;
         if conditional && write.version != self.lease.as_ref().map(|lease| lease.version) {
-            return Written::Conflict;
+            return LeaseWriteResult::Conflict;
         }
         self.version += 1;
         self.lease =
             Some(LeaderLease { version: self.version, holder: write.holder.clone(), ledger: write.ledger.clone() });
-        Written::At(self.version)
+        LeaseWriteResult::At(self.version)
     }
 
     /// Empties the holder behind its back, so that it and the next both believe that they lead.

@@ -8,75 +8,75 @@ use std::{
 
 use serde_json::Value;
 
-use super::server::{Server, Version, decode};
+use super::server::{Server, ServiceVersion, decode};
 use crate::{
-    ipam::{Action, Allocator, Intent, Outcome, Setting},
+    agent::leadership::candidate::{Candidate, LeaderAction},
+    ipam::{Allocator, AllocatorAction, AllocatorConfig, Intent, StatusWriteResult},
     kubernetes::{
-        election::{Election, Turn, Written},
+        election::LeaseWriteResult,
         store::{Cluster, Kind, Object, Update},
     },
     model::{Name, balancer::Trouble, mac::Mac, network::Link, pool::PoolStatus, service::ServiceKey},
 };
 
 pub const TICK: Duration = Duration::from_millis(10);
-pub const STRANGER: Mac = Mac([2, 0, 0, 0, 0, 3]);
+pub const FOREIGN_HOST: Mac = Mac([2, 0, 0, 0, 0, 3]);
 
 /// A part of the fence, taken away to show that the simulation needs it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sabotage {
+pub enum MissingSafeguard {
     LedgerNotInherited,
     NoFreshList,
     UnconditionalStatus,
     UnconditionalLease,
 }
 
-pub struct World {
+pub struct AllocationWorld {
     pub server: Server,
-    pub agents: Vec<Agent>,
+    pub agents: Vec<SimulatedCandidate>,
     pub now: Instant,
     pub random: fastrand::Rng,
     /// Requests are held up, and answers lost.
-    pub stormy: bool,
-    pub sabotage: Option<Sabotage>,
+    pub unreliable: bool,
+    pub missing: Option<MissingSafeguard>,
     pub answering: BTreeSet<IpAddr>,
     pub warnings: Vec<(ServiceKey, Trouble)>,
     pub pool_statuses: BTreeMap<Name, PoolStatus>,
     /// Pools, Nodes and Namespaces, with whether each exists, which reach every agent at once.
     others: Vec<(Kind, Value, bool)>,
-    requests: Vec<(Instant, u64, Action)>,
+    requests: Vec<(Instant, u64, LeaderAction)>,
     processes: u64,
 }
 
-pub struct Agent {
-    pub election: Election,
+pub struct SimulatedCandidate {
+    pub candidate: Candidate,
     pub frozen_until: Instant,
     pub services_stalled_until: Instant,
     pub lease_stalled_until: Instant,
     process: u64,
     cluster: Cluster,
-    allocator: Allocator,
     /// How much of the server's history it has seen.
     watched: usize,
-    answers: Vec<Answer>,
-    stirred: bool,
+    answers: Vec<SimulatedResponse>,
+    woken: bool,
 }
 
-enum Answer {
-    Lease(Written),
-    Status(Intent, Outcome),
-    Survey(IpAddr, Option<Mac>),
-    List { request: u64, services: Vec<Version>, watched: usize },
+enum SimulatedResponse {
+    Lease(LeaseWriteResult),
+    Status(Intent, StatusWriteResult),
+    CheckAddress(IpAddr, Option<Mac>),
+    List { request: u64, services: Vec<ServiceVersion>, watched: usize },
 }
 
-impl World {
+impl AllocationWorld {
     pub fn new(seed: u64, agents: usize) -> Self {
-        let mut world = World {
+        let mut world = AllocationWorld {
             server: Server::default(),
             agents: Vec::new(),
             now: Instant::now(),
             random: fastrand::Rng::with_seed(seed),
-            stormy: false,
-            sabotage: None,
+            unreliable: false,
+            missing: None,
             answering: BTreeSet::new(),
             warnings: Vec::new(),
             pool_statuses: BTreeMap::new(),
@@ -89,7 +89,7 @@ impl World {
     }
 
     /// A new process on that node. The requests of earlier ones may still land.
-    pub fn start(&mut self, node: usize) -> Agent {
+    pub fn start(&mut self, node: usize) -> SimulatedCandidate {
         self.processes += 1;
         let name = Name::from(format!("n{node}"));
         let link = Link {
@@ -97,17 +97,18 @@ impl World {
             gateways: vec!["198.51.100.1".parse().unwrap()],
             ..Link::default()
         };
-        let mut agent = Agent {
-            election: Election::new(name.clone(), self.random.fork()),
+        let allocator =
+            Allocator::new(AllocatorConfig { node: name.clone(), links: vec![link], ..AllocatorConfig::default() });
+        let mut agent = SimulatedCandidate {
+            candidate: Candidate::new(name, allocator, self.random.fork()),
             frozen_until: self.now,
             services_stalled_until: self.now,
             lease_stalled_until: self.now,
             process: self.processes,
             cluster: Cluster::default(),
-            allocator: Allocator::new(Setting { node: name, links: vec![link], ..Setting::default() }),
             watched: 0,
             answers: vec![self.list(0)],
-            stirred: true,
+            woken: true,
         };
         for kind in [Kind::AddressPools, Kind::Nodes, Kind::Namespaces] {
             agent.apply(Update::Listed(kind), self.now);
@@ -131,94 +132,100 @@ impl World {
             agent.into_iter().zip(answer).for_each(|(agent, answer)| agent.answers.push(answer));
         }
         for index in 0..self.agents.len() {
-            for action in self.agents[index].run(&self.server, self.sabotage, now) {
-                let one_in = if matches!(action, Action::WriteStatus(_)) { 2 } else { 25 };
-                let held_up = self.stormy && self.random.u32(..one_in) == 0;
+            for action in self.agents[index].run(&self.server, self.missing, now) {
+                let one_in =
+                    if matches!(action, LeaderAction::Allocator(AllocatorAction::WriteStatus(_))) { 2 } else { 25 };
+                let held_up = self.unreliable && self.random.u32(..one_in) == 0;
                 let delay = Duration::from_millis(self.random.u64(..if held_up { 4_000 } else { 30 }));
                 self.requests.push((now + delay, self.agents[index].process, action));
             }
         }
     }
 
-    fn serve(&mut self, action: Action, process: u64) -> Option<Answer> {
+    fn serve(&mut self, action: LeaderAction, process: u64) -> Option<SimulatedResponse> {
         let (request_lost, answer_lost) = (self.random.u32(..40) == 0, self.random.u32(..40) == 0);
-        let (arrives, lost) = (!(self.stormy && request_lost), self.stormy && (request_lost || answer_lost));
-        match action {
-            Action::WriteLease(write) => {
-                let conditional = self.sabotage != Some(Sabotage::UnconditionalLease);
+        let (arrives, lost) = (!(self.unreliable && request_lost), self.unreliable && (request_lost || answer_lost));
+        let action = match action {
+            LeaderAction::Allocator(action) => action,
+            LeaderAction::WriteLease(write) => {
+                let conditional = self.missing != Some(MissingSafeguard::UnconditionalLease);
                 let written = arrives.then(|| self.server.write_lease(&write, conditional));
-                Some(Answer::Lease(written.filter(|_| !lost).unwrap_or(Written::Failed)))
+                return Some(SimulatedResponse::Lease(written.filter(|_| !lost).unwrap_or(LeaseWriteResult::Failed)));
             }
-            Action::WriteStatus(intent) => {
+        };
+        match action {
+            AllocatorAction::WriteStatus(intent) => {
                 if arrives {
-                    self.server.write_status(&intent, self.sabotage != Some(Sabotage::UnconditionalStatus));
+                    self.server.write_status(&intent, self.missing != Some(MissingSafeguard::UnconditionalStatus));
                 }
-                Some(Answer::Status(intent, if lost { Outcome::Failed } else { Outcome::Settled }))
+                Some(SimulatedResponse::Status(
+                    intent,
+                    if lost { StatusWriteResult::Failed } else { StatusWriteResult::Settled },
+                ))
             }
-            Action::Survey { address, .. } => {
-                Some(Answer::Survey(address, self.answering.get(&address).map(|_| STRANGER)))
+            AllocatorAction::CheckAddress { address, .. } => {
+                Some(SimulatedResponse::CheckAddress(address, self.answering.get(&address).map(|_| FOREIGN_HOST)))
             }
-            Action::Relist(request) if self.sabotage == Some(Sabotage::NoFreshList) => {
+            AllocatorAction::Relist(request) if self.missing == Some(MissingSafeguard::NoFreshList) => {
                 let agent = self.agents.iter().find(|agent| agent.process == process)?;
                 let services = agent.cluster.services.iter().map(|(key, it)| (key.clone(), Some(it.clone()))).collect();
-                Some(Answer::List { request, services, watched: agent.watched })
+                Some(SimulatedResponse::List { request, services, watched: agent.watched })
             }
-            Action::Relist(request) => Some(self.list(request)),
-            Action::WritePool { name, status, .. } => self.pool_statuses.insert(name, status).and(None),
-            Action::Warn { service, trouble } => {
+            AllocatorAction::Relist(request) => Some(self.list(request)),
+            AllocatorAction::WritePool { name, status, .. } => self.pool_statuses.insert(name, status).and(None),
+            AllocatorAction::Warn { service, trouble } => {
                 self.warnings.push((service, trouble));
                 None
             }
-            Action::WatchNamespaces => None,
+            AllocatorAction::WatchNamespaces => None,
         }
     }
 
-    fn list(&self, request: u64) -> Answer {
+    fn list(&self, request: u64) -> SimulatedResponse {
         let services = self.server.services.iter().map(|(key, (_, it))| (key.clone(), Some(it.clone()))).collect();
-        Answer::List { request, services, watched: self.server.history.len() }
+        SimulatedResponse::List { request, services, watched: self.server.history.len() }
     }
 }
 
-impl Agent {
-    fn run(&mut self, server: &Server, sabotage: Option<Sabotage>, now: Instant) -> Vec<Action> {
+impl SimulatedCandidate {
+    fn run(&mut self, server: &Server, missing: Option<MissingSafeguard>, now: Instant) -> Vec<LeaderAction> {
         if now < self.frozen_until {
             return Vec::new();
         }
         for answer in std::mem::take(&mut self.answers) {
-            self.take(answer, sabotage, now);
+            self.take(answer, now);
         }
         while let Some((key, service)) = server.history.get(self.watched).filter(|_| now >= self.services_stalled_until)
         {
             self.watched += 1;
             self.apply(Update::Object(Object::Service(key.clone(), service.clone())), now);
         }
-        if now >= self.lease_stalled_until
-            && let Some(turn) = self.election.observe(server.lease.clone(), now)
-        {
-            self.allocator.elected(turn);
+        if now >= self.lease_stalled_until {
+            let mut lease = server.lease.clone();
+            if let Some(lease) = lease.as_mut().filter(|_| missing == Some(MissingSafeguard::LedgerNotInherited)) {
+                lease.ledger = Name::default();
+            }
+            self.candidate.observe_lease(lease, now);
         }
         // Polled only when the real agent would be, so that a missing wake-up shows.
-        let due = self.allocator.due(&self.election, now).is_some_and(|due| due <= now);
-        if std::mem::take(&mut self.stirred) || due {
-            return self.allocator.poll(&self.cluster, &mut self.election, now);
+        let due = self.candidate.due(now).is_some_and(|due| due <= now);
+        if std::mem::take(&mut self.woken) || due {
+            return self.candidate.poll(&self.cluster, now);
         }
         Vec::new()
     }
 
-    fn take(&mut self, answer: Answer, sabotage: Option<Sabotage>, now: Instant) {
-        self.stirred = true;
+    fn take(&mut self, answer: SimulatedResponse, now: Instant) {
+        self.woken = true;
         match answer {
-            Answer::Lease(written) => match self.election.written(written, now) {
-                Some(Turn::Gained { .. }) if sabotage == Some(Sabotage::LedgerNotInherited) => {
-                    self.allocator.elected(Turn::Gained { ledger: "".into() });
-                }
-                turn => turn.into_iter().for_each(|turn| self.allocator.elected(turn)),
-            },
-            Answer::Status(intent, outcome) => self.allocator.written(&intent, outcome, now),
-            Answer::Survey(address, answer) => self.allocator.surveyed(&self.cluster, address, answer),
+            SimulatedResponse::Lease(result) => self.candidate.lease_written(result, now),
+            SimulatedResponse::Status(intent, outcome) => self.candidate.allocator.written(&intent, outcome, now),
+            SimulatedResponse::CheckAddress(address, answer) => {
+                self.candidate.allocator.address_checked(&self.cluster, address, answer)
+            }
             // One watch is in order: a list is never older than what came before it.
-            Answer::List { watched, .. } if watched < self.watched => unreachable!("a list from the past"),
-            Answer::List { request, services, watched } => {
+            SimulatedResponse::List { watched, .. } if watched < self.watched => unreachable!("a list from the past"),
+            SimulatedResponse::List { request, services, watched } => {
                 self.apply(Update::Relisting(request), now);
                 self.apply(Update::Listing(Kind::Services), now);
                 services.into_iter().for_each(|(key, it)| self.apply(Update::Object(Object::Service(key, it)), now));
@@ -230,8 +237,8 @@ impl Agent {
 
     fn apply(&mut self, update: Update, now: Instant) {
         for change in self.cluster.apply(update) {
-            self.stirred = true;
-            self.allocator.changed(&self.cluster, &change, now);
+            self.woken = true;
+            self.candidate.changed(&self.cluster, &change, now);
         }
     }
 }

@@ -1,0 +1,21 @@
+//! The first stage: lists and watches API objects, and turns them into small domain values.
+
+mod audit;
+mod balancer;
+mod filter;
+mod follow;
+mod lease;
+mod metadata;
+mod names;
+mod node;
+mod pool;
+mod service;
+mod slice;
+mod source;
+#[cfg(test)]
+mod tests;
+
+pub use filter::Filter;
+pub use follow::{follow, load};
+pub use pool::{POOLS_PATH, PoolSpec, read_selector};
+pub use source::Source;
