@@ -19,9 +19,9 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_secs(2), longest: Durat
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
-pub struct ContendedServices(BTreeMap<ServiceKey, Contention>);
+pub struct ContendedServices(BTreeMap<ServiceKey, StatusContention>);
 
-pub struct Contention {
+pub struct StatusContention {
     rewrites: u32,
     last: Instant,
     /// What the Service had, in case the other controller erased our record too.
@@ -39,11 +39,11 @@ impl ContendedServices {
         let undone = before.record != Record::None && before.intact && (after.record == Record::None || !after.intact);
         if undone && old.kind == ServiceKind::LoadBalancer {
             let rewrites = self.0.get(&old.key).map_or(0, |contention| contention.rewrites).saturating_add(1);
-            self.0.insert(old.key.clone(), Contention { rewrites, last: now, former: before.grants().into() });
+            self.0.insert(old.key.clone(), StatusContention { rewrites, last: now, former: before.grants().into() });
         }
     }
 
-    pub fn get(&mut self, service: &ServiceKey, now: Instant) -> Option<&Contention> {
+    pub fn get(&mut self, service: &ServiceKey, now: Instant) -> Option<&StatusContention> {
         if self.0.get(service)?.ends() <= now {
             self.0.remove(service);
         }
@@ -51,7 +51,7 @@ impl ContendedServices {
     }
 }
 
-impl Contention {
+impl StatusContention {
     /// When we may write again; unset while the rewrites are still tolerated.
     pub fn backoff_until(&self) -> Option<Instant> {
         Some(self.last + BACKOFF.span(self.rewrites.checked_sub(TOLERATED + 1)?))

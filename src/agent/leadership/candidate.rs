@@ -13,7 +13,7 @@ use crate::{
     model::{Name, report::Report, state::Cause},
 };
 
-pub struct Candidate {
+pub struct LeaderCandidate {
     pub allocator: Allocator,
     node: Name,
     election: Election,
@@ -25,9 +25,9 @@ pub enum LeaderAction {
     Allocator(AllocatorAction),
 }
 
-impl Candidate {
+impl LeaderCandidate {
     pub fn new(node: Name, allocator: Allocator, random: fastrand::Rng) -> Self {
-        Candidate { allocator, election: Election::new(node.clone(), random), node }
+        LeaderCandidate { allocator, election: Election::new(node.clone(), random), node }
     }
 
     pub fn election(&self) -> &Election {
@@ -129,7 +129,8 @@ mod tests {
             [("n1", Cause::NodeLost, true), ("n1", Cause::Drained, false), ("n3", Cause::NodeLost, false)]
         {
             let (mut cluster, now) = (Cluster::default(), Instant::now());
-            let mut candidate = Candidate::new("n2".into(), Allocator::new(Default::default()), fastrand::Rng::new());
+            let mut candidate =
+                LeaderCandidate::new("n2".into(), Allocator::new(Default::default()), fastrand::Rng::new());
             let lease = Some(LeaderLease { version: 1, holder: "n1_0".into(), ledger: "".into() });
             candidate.observe_lease(lease.clone(), now);
             let before = [Object::Leader((), lease), report("n1", None), report("n2", None)];

@@ -6,7 +6,7 @@ use futures::StreamExt;
 use tokio::sync::mpsc;
 use tracing::{debug, info, warn};
 
-use super::candidate::{Candidate, LeaderAction};
+use super::candidate::{LeaderAction, LeaderCandidate};
 use crate::{
     agent::{background::Background, pipeline::Pipeline, setup::Setup, watches::Watches},
     ipam::{Allocator, AllocatorAction, AllocatorConfig, Intent, StatusWriteResult},
@@ -28,7 +28,7 @@ const WRITES_AT_ONCE: usize = 8;
 
 pub struct Leadership {
     pub answers: mpsc::Receiver<WriteResponse>,
-    candidate: Candidate,
+    candidate: LeaderCandidate,
     /// The Lease has a task of its own, so that it never waits behind statuses.
     lease_writes: mpsc::Sender<LeaseWrite>,
     status_writes: mpsc::Sender<StatusWrite>,
@@ -66,7 +66,7 @@ impl Leadership {
         };
         let allocator = if flags.dry_run { Allocator::dry_run(config) } else { Allocator::new(config) };
         Leadership {
-            candidate: Candidate::new(node.clone(), allocator, fastrand::Rng::new()),
+            candidate: LeaderCandidate::new(node.clone(), allocator, fastrand::Rng::new()),
             answers,
             lease_writes,
             status_writes,

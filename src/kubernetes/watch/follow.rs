@@ -274,7 +274,9 @@ impl Follower {
         if is_routine || !self.logged_codes.get_or_insert_default().insert(error.code()) {
             debug!(%kind, "cannot watch {kind}: {error}");
         } else if (kind, error.code()) == (Kind::AddressPools, Some(404)) {
-            info!("the AddressPool CRD is not installed; for LoadBalancer Services run: extip crd | kubectl apply -f -");
+            info!(
+                "the AddressPool CRD is not installed; for LoadBalancer Services run: extip crd | kubectl apply -f -"
+            );
         } else if error.is_unavailable() {
             warn!(%kind, "cannot watch {kind}: {error}; {}", self.source.consequence());
         } else {

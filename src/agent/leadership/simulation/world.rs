@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::server::{Server, ServiceVersion, decode};
 use crate::{
-    agent::leadership::candidate::{Candidate, LeaderAction},
+    agent::leadership::candidate::{LeaderAction, LeaderCandidate},
     ipam::{Allocator, AllocatorAction, AllocatorConfig, Intent, StatusWriteResult},
     kubernetes::{
         election::LeaseWriteResult,
@@ -49,7 +49,7 @@ pub struct AllocationWorld {
 }
 
 pub struct SimulatedCandidate {
-    pub candidate: Candidate,
+    pub candidate: LeaderCandidate,
     pub frozen_until: Instant,
     pub services_stalled_until: Instant,
     pub lease_stalled_until: Instant,
@@ -100,7 +100,7 @@ impl AllocationWorld {
         let allocator =
             Allocator::new(AllocatorConfig { node: name.clone(), links: vec![link], ..AllocatorConfig::default() });
         let mut agent = SimulatedCandidate {
-            candidate: Candidate::new(name, allocator, self.random.fork()),
+            candidate: LeaderCandidate::new(name, allocator, self.random.fork()),
             frozen_until: self.now,
             services_stalled_until: self.now,
             lease_stalled_until: self.now,
