@@ -46,7 +46,8 @@ fn check(seed: u64, missing: Option<MissingSafeguard>) -> Result<(), TestError<V
     // A small pool has Services racing for each freed address; a large one takes 200 creations at once.
     let size = if seed % 8 == 7 { 200 } else { SMALL_POOL };
     let max_shrink_iters = if missing.is_some() { 0 } else { 2_500 };
-    let config = Config { cases: 1, max_shrink_iters, failure_persistence: None, ..Config::default() };
+    let config =
+        Config { cases: 1, max_shrink_iters, max_shrink_time: 60_000, failure_persistence: None, ..Config::default() };
     let random = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
     TestRunner::new_with_rng(config, random)
         .run(&operations(size), |operations| run(seed, size, &operations, missing).map_err(TestCaseError::fail))
