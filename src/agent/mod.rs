@@ -1,4 +1,4 @@
-//! The agent: one task that owns all state, and joins the stages to the API server, the kernel and the wire.
+//! The agent: one task that owns all state, and joins the stages to the API server, the kernel and the network.
 
 mod background;
 mod heap;
@@ -26,8 +26,8 @@ use tracing::info;
 
 use crate::{
     kernel::{
-        packet::Wire,
-        worker::{Notice, Worker},
+        packet::PacketSockets,
+        worker::{Worker, WorkerUpdate},
     },
     kubernetes::store::{Change, Kind, Update},
     placement::{Action, Moment},
@@ -52,7 +52,7 @@ struct Agent {
     watches: Watches,
     facts: mpsc::Receiver<Fact>,
     worker: Worker,
-    wire: Wire,
+    sockets: PacketSockets,
     reporter: Reporter,
     journal: Journal,
     leadership: Leadership,
@@ -71,7 +71,7 @@ impl Agent {
                 () = signals.stop() => break,
                 failure = self.background.failure() => return Err(failure),
                 () = pause_until(due) => {}
-                () = self.wire.readable() => {}
+                () = self.sockets.readable() => {}
                 notice = self.worker.next() => {
                     self.kernel_says(notice?);
                     self.take_waiting_notices()?;
@@ -102,13 +102,13 @@ impl Agent {
     fn advance(&mut self) -> anyhow::Result<Instant> {
         self.read_clock();
         self.leadership.advance(&mut self.pipeline, &mut self.watches, &mut self.background);
-        let (wire, mut sent) = (RefCell::new(&mut self.wire), Ok(()));
-        let receive = |thorough, heard: &mut dyn FnMut(_, _)| wire.borrow().receive(thorough, heard);
+        let (sockets, mut sent) = (RefCell::new(&mut self.sockets), Ok(()));
+        let receive = |thorough, heard: &mut dyn FnMut(_, _)| sockets.borrow().receive(thorough, heard);
         let due = self.turns.run(&mut self.pipeline, receive, |pipeline, output| match output {
             Output::Order(order) => self.worker.order(order),
             Output::Send(link, frame) => {
                 if let (Ok(()), Some(link)) = (&sent, pipeline.placement.view().network().link(link)) {
-                    sent = wire.borrow_mut().send(link, &frame);
+                    sent = sockets.borrow_mut().send(link, &frame);
                 }
             }
             Output::Report(report) => self.reporter.report(&report),
@@ -136,15 +136,15 @@ impl Agent {
         Ok(())
     }
 
-    fn kernel_says(&mut self, notice: Notice) {
+    fn kernel_says(&mut self, notice: WorkerUpdate) {
         self.read_clock();
-        let is_network = matches!(notice, Notice::Network(_));
-        if let Notice::Load { queued, retries } = notice {
+        let is_network = matches!(notice, WorkerUpdate::Network(_));
+        if let WorkerUpdate::Load { queued, retries } = notice {
             self.monitoring.metrics.load(queued, retries);
         }
         self.pipeline.kernel_changed(notice);
         if is_network {
-            self.wire.close_missing(self.pipeline.placement.view().network());
+            self.sockets.close_missing(self.pipeline.placement.view().network());
             self.leadership.network_changed(&self.pipeline);
         }
     }

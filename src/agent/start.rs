@@ -13,7 +13,7 @@ use crate::{
     claims::Screen,
     cli::{AgentFlags, ClusterFlags},
     kernel::{
-        packet::Wire,
+        packet::PacketSockets,
         worker::{self, Worker},
     },
     kubernetes::{
@@ -42,7 +42,7 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
     let only_routed_links =
         !flags.iface.is_empty() && network.links.iter().all(|link| !link.named || link.mac.is_none());
     if !flags.dry_run && !only_routed_links {
-        Wire::check_permission()?;
+        PacketSockets::check_permission()?;
     }
     let mut background = Background::start()?;
     background.keep("the heap", heap::keep_trimmed());
@@ -87,7 +87,7 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
         watches,
         facts,
         worker,
-        wire: Wire::default(),
+        sockets: PacketSockets::default(),
         reporter,
         journal: Journal::new(flags.dry_run, flags.iface.clone()),
         leadership,
@@ -98,8 +98,8 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
     })
 }
 
-fn worker_settings(flags: &AgentFlags) -> worker::Settings {
-    worker::Settings {
+fn worker_settings(flags: &AgentFlags) -> worker::WorkerSettings {
+    worker::WorkerSettings {
         interfaces: flags.iface.clone(),
         mask4: flags.mask,
         mask6: flags.mask6,

@@ -15,38 +15,38 @@ use crate::support::backoff::Backoff;
 const RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(30) };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Job {
+pub enum AddressJob {
     Add,
     Delete,
 }
 
 /// A job that has been taken out. Dropping it finishes the job.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ticket {
+pub struct JobAttempt {
     pub cidr: IpNetwork,
-    pub job: Job,
+    pub job: AddressJob,
     pub failures: u32,
     pub last_error: Option<String>,
 }
 
-pub struct Queue {
-    fresh: BTreeMap<IpNetwork, Job>,
+pub struct JobQueue {
+    fresh: BTreeMap<IpNetwork, AddressJob>,
     arrivals: VecDeque<IpNetwork>,
-    waiting: BTreeMap<IpNetwork, (Instant, Ticket)>,
+    waiting: BTreeMap<IpNetwork, (Instant, JobAttempt)>,
     schedule: BTreeSet<(Instant, IpNetwork)>,
     retries: u64,
     jitter: fastrand::Rng,
 }
 
-impl Ticket {
-    pub fn new(cidr: IpNetwork, job: Job) -> Ticket {
-        Ticket { cidr, job, failures: 0, last_error: None }
+impl JobAttempt {
+    pub fn new(cidr: IpNetwork, job: AddressJob) -> JobAttempt {
+        JobAttempt { cidr, job, failures: 0, last_error: None }
     }
 }
 
-impl Queue {
-    pub fn new(seed: u64) -> Queue {
-        Queue {
+impl JobQueue {
+    pub fn new(seed: u64) -> JobQueue {
+        JobQueue {
             fresh: BTreeMap::new(),
             arrivals: VecDeque::new(),
             waiting: BTreeMap::new(),
@@ -56,7 +56,7 @@ impl Queue {
         }
     }
 
-    pub fn push(&mut self, cidr: IpNetwork, job: Job) {
+    pub fn push(&mut self, cidr: IpNetwork, job: AddressJob) {
         if let Some((due, _)) = self.waiting.remove(&cidr) {
             self.schedule.remove(&(due, cidr));
         }
@@ -65,38 +65,38 @@ impl Queue {
         }
     }
 
-    /// Like [`Queue::push`], but the same job that is already backing off keeps doing so.
-    pub fn ensure(&mut self, cidr: IpNetwork, job: Job) {
-        if self.waiting.get(&cidr).is_none_or(|(_, ticket)| ticket.job != job) {
+    /// Like [`JobQueue::push`], but the same job that is already backing off keeps doing so.
+    pub fn ensure(&mut self, cidr: IpNetwork, job: AddressJob) {
+        if self.waiting.get(&cidr).is_none_or(|(_, attempt)| attempt.job != job) {
             self.push(cidr, job);
         }
     }
 
-    pub fn pop(&mut self, now: Instant) -> Option<Ticket> {
+    pub fn pop(&mut self, now: Instant) -> Option<JobAttempt> {
         if let Some(cidr) = self.arrivals.pop_front() {
             if self.arrivals.is_empty() {
                 self.arrivals.shrink_to(256);
             }
-            return self.fresh.remove(&cidr).map(|job| Ticket::new(cidr, job));
+            return self.fresh.remove(&cidr).map(|job| JobAttempt::new(cidr, job));
         }
         self.next_retry().filter(|due| *due <= now)?;
         let (_, cidr) = self.schedule.pop_first()?;
-        self.waiting.remove(&cidr).map(|(_, ticket)| ticket)
+        self.waiting.remove(&cidr).map(|(_, attempt)| attempt)
     }
 
-    pub fn retry(&mut self, mut ticket: Ticket, error: String, now: Instant) {
-        let delay = RETRY.pause(ticket.failures, &mut self.jitter);
-        ticket.failures = ticket.failures.saturating_add(1);
-        ticket.last_error = Some(error);
+    pub fn retry(&mut self, mut attempt: JobAttempt, error: String, now: Instant) {
+        let delay = RETRY.pause(attempt.failures, &mut self.jitter);
+        attempt.failures = attempt.failures.saturating_add(1);
+        attempt.last_error = Some(error);
         self.retries += 1;
-        self.postpone(ticket, now + delay);
+        self.postpone(attempt, now + delay);
     }
 
     /// Puts a job back until `due`, unless a newer one has come for its key.
-    pub fn postpone(&mut self, ticket: Ticket, due: Instant) {
-        if !self.contains(ticket.cidr) {
-            self.schedule.insert((due, ticket.cidr));
-            self.waiting.insert(ticket.cidr, (due, ticket));
+    pub fn postpone(&mut self, attempt: JobAttempt, due: Instant) {
+        if !self.contains(attempt.cidr) {
+            self.schedule.insert((due, attempt.cidr));
+            self.waiting.insert(attempt.cidr, (due, attempt));
         }
     }
 
@@ -130,51 +130,51 @@ mod tests {
         format!("198.51.100.{host}/32").parse().unwrap()
     }
 
-    fn fail_next(queue: &mut Queue, now: Instant) {
-        let ticket = queue.pop(now).unwrap();
-        queue.retry(ticket, "no".into(), now);
+    fn fail_next(queue: &mut JobQueue, now: Instant) {
+        let attempt = queue.pop(now).unwrap();
+        queue.retry(attempt, "no".into(), now);
     }
 
     #[test]
     fn a_newer_job_takes_the_place_of_the_older() {
-        let (mut queue, now) = (Queue::new(1), Instant::now());
-        queue.push(cidr(2), Job::Add);
-        queue.push(cidr(1), Job::Add);
-        queue.push(cidr(2), Job::Delete);
-        let jobs: Vec<_> = std::iter::from_fn(|| queue.pop(now)).map(|ticket| (ticket.cidr, ticket.job)).collect();
-        assert_eq!(jobs, [(cidr(2), Job::Delete), (cidr(1), Job::Add)]);
+        let (mut queue, now) = (JobQueue::new(1), Instant::now());
+        queue.push(cidr(2), AddressJob::Add);
+        queue.push(cidr(1), AddressJob::Add);
+        queue.push(cidr(2), AddressJob::Delete);
+        let jobs: Vec<_> = std::iter::from_fn(|| queue.pop(now)).map(|attempt| (attempt.cidr, attempt.job)).collect();
+        assert_eq!(jobs, [(cidr(2), AddressJob::Delete), (cidr(1), AddressJob::Add)]);
     }
 
     #[test]
     fn a_failed_add_never_lands_after_its_delete() {
-        let (mut queue, now) = (Queue::new(1), Instant::now());
-        queue.push(cidr(1), Job::Add);
+        let (mut queue, now) = (JobQueue::new(1), Instant::now());
+        queue.push(cidr(1), AddressJob::Add);
         fail_next(&mut queue, now);
-        queue.push(cidr(2), Job::Add);
+        queue.push(cidr(2), AddressJob::Add);
         let in_flight = queue.pop(now).unwrap();
-        queue.push(cidr(1), Job::Delete);
-        queue.push(cidr(2), Job::Delete);
+        queue.push(cidr(1), AddressJob::Delete);
+        queue.push(cidr(2), AddressJob::Delete);
         queue.retry(in_flight, "no".into(), now);
-        let jobs: Vec<_> = std::iter::from_fn(|| queue.pop(now + RETRY.longest)).map(|ticket| ticket.job).collect();
-        assert_eq!(jobs, [Job::Delete, Job::Delete]);
+        let jobs: Vec<_> = std::iter::from_fn(|| queue.pop(now + RETRY.longest)).map(|attempt| attempt.job).collect();
+        assert_eq!(jobs, [AddressJob::Delete, AddressJob::Delete]);
     }
 
     #[test]
     fn a_failing_key_delays_no_other() {
-        let (mut queue, now) = (Queue::new(1), Instant::now());
-        queue.push(cidr(1), Job::Add);
+        let (mut queue, now) = (JobQueue::new(1), Instant::now());
+        queue.push(cidr(1), AddressJob::Add);
         fail_next(&mut queue, now);
-        queue.ensure(cidr(1), Job::Add);
+        queue.ensure(cidr(1), AddressJob::Add);
         assert_eq!(queue.pop(now), None);
-        queue.push(cidr(2), Job::Add);
+        queue.push(cidr(2), AddressJob::Add);
         assert_eq!(queue.pop(now + RETRY.longest).unwrap().cidr, cidr(2));
         assert_eq!(queue.pop(now + RETRY.longest).unwrap().failures, 1);
     }
 
     #[test]
     fn retries_back_off_with_jitter_up_to_a_ceiling() {
-        let (mut queue, mut now) = (Queue::new(1), Instant::now());
-        queue.push(cidr(1), Job::Add);
+        let (mut queue, mut now) = (JobQueue::new(1), Instant::now());
+        queue.push(cidr(1), AddressJob::Add);
         let mut delays = Vec::new();
         for _ in 0..40 {
             fail_next(&mut queue, now);

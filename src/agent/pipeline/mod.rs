@@ -10,7 +10,7 @@ use tracing::warn;
 use super::surroundings::Fact;
 use crate::{
     claims::{self, Claims, Screen},
-    kernel::worker::Notice,
+    kernel::worker::WorkerUpdate,
     kubernetes::store::{Change, Cluster, Kind},
     model::{Name, network::Network, state::State},
     placement::{Event, Moment, Placement},
@@ -137,13 +137,13 @@ impl Pipeline {
         self.try_to_sync();
     }
 
-    pub fn kernel_changed(&mut self, notice: Notice) {
+    pub fn kernel_changed(&mut self, notice: WorkerUpdate) {
         match notice {
-            Notice::Network(network) => self.network_changed(network),
-            Notice::Bound(address) => self.tell(Event::Bound(address)),
-            Notice::Failed { address, error } => self.tell(Event::BindFailed(address, printable(&error).into())),
-            Notice::Lost(address) => self.tell(Event::Lost(address)),
-            Notice::Load { .. } => {}
+            WorkerUpdate::Network(network) => self.network_changed(network),
+            WorkerUpdate::Bound(address) => self.tell(Event::Bound(address)),
+            WorkerUpdate::Failed { address, error } => self.tell(Event::BindFailed(address, printable(&error).into())),
+            WorkerUpdate::Lost(address) => self.tell(Event::Lost(address)),
+            WorkerUpdate::Load { .. } => {}
         }
     }
 

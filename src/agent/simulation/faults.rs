@@ -8,7 +8,7 @@ use super::{
     world::{USUAL_DELAY, World},
 };
 use crate::{
-    kernel::worker::{Notice, Order},
+    kernel::worker::{Order, WorkerUpdate},
     model::{
         endpoints::Health,
         frame::{Body, Frame},
@@ -219,7 +219,7 @@ fn add_service(world: &mut World, link: LinkIndex) -> IpAddr {
 fn set_carrier(world: &mut World, node: usize, has_carrier: impl Fn(LinkIndex, bool) -> bool) {
     let network = &mut world.machines[node].kernel.network;
     network.links.iter_mut().for_each(|link| link.carrier = has_carrier(link.index, link.carrier));
-    let notice = Notice::Network(network.clone());
+    let notice = WorkerUpdate::Network(network.clone());
     world.notify(node, vec![notice]);
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use crate::{
-    kernel::worker::{Binding, Notice, Order},
+    kernel::worker::{Binding, Order, WorkerUpdate},
     model::network::{LinkIndex, Network},
 };
 
@@ -49,16 +49,16 @@ impl Kernel {
         self.retrying.clear();
     }
 
-    pub fn obey(&mut self, order: Order, now: Duration) -> Option<Notice> {
+    pub fn obey(&mut self, order: Order, now: Duration) -> Option<WorkerUpdate> {
         match order {
             Order::Bind(binding) if self.refuses_binds && !self.addresses.contains_key(&binding.address) => {
                 let address = binding.address;
                 self.retrying.insert(address, binding);
-                return Some(Notice::Failed { address, error: "no memory".into() });
+                return Some(WorkerUpdate::Failed { address, error: "no memory".into() });
             }
             Order::Bind(binding) => {
                 self.put(&binding, now);
-                return Some(Notice::Bound(binding.address));
+                return Some(WorkerUpdate::Bound(binding.address));
             }
             Order::Adjust(binding) if self.addresses.contains_key(&binding.address) => self.put(&binding, now),
             Order::Adjust(binding) => _ = self.retrying.entry(binding.address).and_modify(|old| *old = binding),
@@ -68,15 +68,15 @@ impl Kernel {
         None
     }
 
-    pub fn retry(&mut self, now: Duration) -> Vec<Notice> {
+    pub fn retry(&mut self, now: Duration) -> Vec<WorkerUpdate> {
         std::mem::take(&mut self.retrying)
             .into_values()
             .filter_map(|binding| self.obey(Order::Bind(binding), now))
             .collect()
     }
 
-    pub fn remove(&mut self, which: impl Fn(&Bound) -> bool) -> Vec<Notice> {
-        self.addresses.extract_if(.., |_, bound| which(bound)).map(|(address, _)| Notice::Lost(address)).collect()
+    pub fn remove(&mut self, which: impl Fn(&Bound) -> bool) -> Vec<WorkerUpdate> {
+        self.addresses.extract_if(.., |_, bound| which(bound)).map(|(address, _)| WorkerUpdate::Lost(address)).collect()
     }
 
     fn put(&mut self, &Binding { address, link, expires, .. }: &Binding, now: Duration) {

@@ -14,7 +14,7 @@ use crate::{
         turn::{Output, Turns},
     },
     claims::Screen,
-    kernel::worker::Notice,
+    kernel::worker::WorkerUpdate,
     kubernetes::store::Update,
     model::{Name, frame::Frame, network::LinkIndex, report::Report, state::State},
     placement::{Config, Event, Mode, Moment, Placement},
@@ -41,7 +41,7 @@ pub struct Agent {
     turns: Turns,
     pub started: Duration,
     pub stalled: bool,
-    pub notices: Vec<Notice>,
+    pub notices: Vec<WorkerUpdate>,
     frames: Vec<(LinkIndex, Frame)>,
     /// How far it has read the API server's log; unset before its first list.
     pub watched: Option<usize>,

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     agent::turn::Output,
-    kernel::worker::{Notice, Order},
+    kernel::worker::{Order, WorkerUpdate},
     model::{
         frame::{Body, Frame},
         mac::Mac,
@@ -61,7 +61,7 @@ enum WorldEvent {
     Wake(usize),
     Arrival(usize, LinkIndex, Frame),
     /// The worker answers an order of the agent that started at the given time.
-    Notice(usize, Duration, Notice),
+    WorkerUpdate(usize, Duration, WorkerUpdate),
     /// Kernels drop what has expired, and workers retry what has failed.
     Tick,
 }
@@ -127,7 +127,7 @@ impl World {
                     }
                 }
                 WorldEvent::Arrival(host, link, frame) => self.arrive(host, link, frame),
-                WorldEvent::Notice(node, started, notice) => {
+                WorldEvent::WorkerUpdate(node, started, notice) => {
                     if self.machines[node].agent.as_ref().is_some_and(|agent| agent.started == started) {
                         self.notify(node, vec![notice]);
                     }
@@ -157,7 +157,7 @@ impl World {
         }
     }
 
-    pub fn notify(&mut self, node: usize, notices: Vec<Notice>) {
+    pub fn notify(&mut self, node: usize, notices: Vec<WorkerUpdate>) {
         if let Some(agent) = self.machines[node].agent.as_mut().filter(|_| !notices.is_empty()) {
             agent.notices.extend(notices);
             self.step(node);
@@ -223,10 +223,10 @@ impl World {
         let kernel = &mut self.machines[node].kernel;
         let is_new = matches!(&order, Order::Bind(binding) if !kernel.addresses.contains_key(&binding.address));
         let Some(notice) = kernel.obey(order, self.now) else { return };
-        if let (Notice::Bound(address), true) = (&notice, is_new) {
+        if let (WorkerUpdate::Bound(address), true) = (&notice, is_new) {
             self.binds.push((*address, node));
         }
-        self.schedule(Duration::from_micros(500), WorldEvent::Notice(node, started, notice));
+        self.schedule(Duration::from_micros(500), WorldEvent::WorkerUpdate(node, started, notice));
     }
 
     fn tick(&mut self) {

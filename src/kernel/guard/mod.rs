@@ -21,10 +21,10 @@ use tracing::{info, warn};
 
 pub use self::policy::Port;
 use self::{
-    policy::{Edit, Policy},
+    policy::{ElementEdit, Policy},
     table::GuardTable,
 };
-use crate::kernel::{netlink::Doorbell, nftables::Damage};
+use crate::kernel::{netlink::Readiness, nftables::Damage};
 
 /// The least time between two repairs, after a change to our table and after missed notifications.
 const PAUSE_IF_CHANGED: Duration = Duration::from_millis(250);
@@ -37,7 +37,7 @@ const QUIET: Duration = Duration::from_secs(600);
 pub struct Guard {
     policy: Policy,
     table: GuardTable,
-    doorbell: Doorbell,
+    readiness: Readiness,
     damage: Option<Damage>,
     last_repair: Instant,
     /// Set while the kernel refuses our table.
@@ -48,7 +48,7 @@ pub struct Guard {
 /// Tries the whole table in a transaction that is never committed.
 pub fn supported() -> anyhow::Result<()> {
     GuardTable::open()
-        .and_then(|mut table| table.rehearse())
+        .and_then(|mut table| table.validate())
         .context("the kernel refuses the port guard's nftables table")
 }
 
@@ -62,14 +62,15 @@ impl Guard {
     /// Takes over the table as an earlier agent left it, keeping the entries of the addresses that are still bound.
     pub fn start(bound: impl Fn(IpAddr) -> bool, own: BTreeSet<IpAddr>) -> Option<Guard> {
         let opened = GuardTable::open().and_then(|mut table| Ok((table.listen()?, table)));
-        let (doorbell, mut table) = opened.inspect_err(|error| warn_unguarded(error, " and restart the agent")).ok()?;
+        let (readiness, mut table) =
+            opened.inspect_err(|error| warn_unguarded(error, " and restart the agent")).ok()?;
         let mut policy = Policy::default();
         // Whatever cannot be read is set again by the first order for its address.
         table.elements(|element| policy.adopt(element, &bound)).ok();
         policy.exempt(own);
         let last_repair = Instant::now();
         let mut guard =
-            Guard { policy, table, doorbell, damage: None, last_repair, retry_after: None, last_changed: None };
+            Guard { policy, table, readiness, damage: None, last_repair, retry_after: None, last_changed: None };
         guard.repair();
         Some(guard)
     }
@@ -107,8 +108,8 @@ impl Guard {
     }
 
     /// Returns when the node's rule set may have changed.
-    pub async fn disturbed(&self) -> io::Result<()> {
-        self.doorbell.rung().await
+    pub async fn wait_for_change(&self) -> io::Result<()> {
+        self.readiness.wait().await
     }
 
     fn repair(&mut self) {
@@ -138,7 +139,8 @@ impl Guard {
         self.table.install()?;
         let mut surplus = BTreeSet::new();
         self.table.elements(|element| surplus.extend((!self.policy.includes(element)).then_some(element)))?;
-        self.table.edit(self.policy.elements().map(Edit::Add).chain(surplus.into_iter().map(Edit::Delete)))
+        self.table
+            .edit(self.policy.elements().map(ElementEdit::Add).chain(surplus.into_iter().map(ElementEdit::Delete)))
     }
 }
 

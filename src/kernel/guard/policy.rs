@@ -23,7 +23,7 @@ pub enum Element {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Edit {
+pub enum ElementEdit {
     Add(Element),
     Delete(Element),
 }
@@ -88,17 +88,18 @@ impl Policy {
     }
 
     /// In an order that never blocks a Service's port, wherever the list is cut.
-    pub fn take_edits(&mut self) -> impl Iterator<Item = Edit> {
+    pub fn take_edits(&mut self) -> impl Iterator<Item = ElementEdit> {
         let changed = std::mem::take(&mut self.in_kernel);
         changed.into_iter().flat_map(|(address, before)| {
             let (before, after) = (before.as_ref(), self.effective(address));
-            let mut edits = Vec::from_iter(only_in(after, before).map(|port| Edit::Add(Element::Open(address, port))));
+            let mut edits =
+                Vec::from_iter(only_in(after, before).map(|port| ElementEdit::Add(Element::Open(address, port))));
             match (before, after) {
-                (None, Some(_)) => edits.push(Edit::Add(Element::Guarded(address))),
-                (Some(_), None) => edits.push(Edit::Delete(Element::Guarded(address))),
+                (None, Some(_)) => edits.push(ElementEdit::Add(Element::Guarded(address))),
+                (Some(_), None) => edits.push(ElementEdit::Delete(Element::Guarded(address))),
                 _ => {}
             }
-            edits.extend(only_in(before, after).map(|port| Edit::Delete(Element::Open(address, port))));
+            edits.extend(only_in(before, after).map(|port| ElementEdit::Delete(Element::Open(address, port))));
             edits
         })
     }
@@ -170,10 +171,10 @@ mod tests {
                 for edit in policy.take_edits() {
                     // The kernel fails a whole transaction that deletes what is not there.
                     match edit {
-                        Edit::Add(element) => assert!(kernel.insert(element), "seed {seed}"),
-                        Edit::Delete(element) => assert!(kernel.remove(&element), "seed {seed}"),
+                        ElementEdit::Add(element) => assert!(kernel.insert(element), "seed {seed}"),
+                        ElementEdit::Delete(element) => assert!(kernel.remove(&element), "seed {seed}"),
                     }
-                    if let Edit::Add(Element::Guarded(address)) = edit {
+                    if let ElementEdit::Add(Element::Guarded(address)) = edit {
                         let mut lacking = expected.difference(&kernel);
                         assert!(
                             !lacking.any(|open| matches!(open, Element::Open(of, _) if *of == address)),

@@ -5,13 +5,13 @@ use std::net::IpAddr;
 use super::policy::Element;
 use crate::{
     kernel::{
-        netlink::Request,
-        nftables::{self, Expression, Hook, IpFamily, Table},
+        netlink::NetlinkRequest,
+        nftables::{self, Expression, Hook, IpFamily, NftTable},
     },
     model::service::{Access, Protocol},
 };
 
-pub const TABLE: Table = Table { family: libc::NFPROTO_INET as u8, name: "extip" };
+pub const TABLE: NftTable = NftTable { family: libc::NFPROTO_INET as u8, name: "extip" };
 /// Guarded addresses come first, as `Policy::adopt` needs.
 pub const SETS: [&str; 6] = [IPV4.guarded, IPV6.guarded, IPV4.open, IPV6.open, IPV4.proxied, IPV6.proxied];
 
@@ -39,7 +39,7 @@ struct Sets {
 const IPV4: Sets = Sets { family: nftables::IPV4, guarded: "guarded4", open: "open4", proxied: "proxied4" };
 const IPV6: Sets = Sets { family: nftables::IPV6, guarded: "guarded6", open: "open6", proxied: "proxied6" };
 
-pub fn define(batch: &mut Request) {
+pub fn define(batch: &mut NetlinkRequest) {
     use Expression::{Connection, Count, DestinationType, Equals, Goto, InSet, Meta, Payload, Verdict};
     TABLE.chain(batch, CHECK, None);
     TABLE.chain(batch, ENTRY, Some(HOOK));

@@ -3,11 +3,11 @@
 use std::io;
 
 use super::{
-    policy::{Edit, Element},
+    policy::{Element, ElementEdit},
     rules::{self, SETS, TABLE},
 };
 use crate::kernel::{
-    netlink::Doorbell,
+    netlink::Readiness,
     nftables::{Damage, Nftables, SetEdit},
 };
 
@@ -18,7 +18,7 @@ impl GuardTable {
         Nftables::open().map(GuardTable)
     }
 
-    pub fn listen(&mut self) -> io::Result<Doorbell> {
+    pub fn listen(&mut self) -> io::Result<Readiness> {
         self.0.listen(&[TABLE])
     }
 
@@ -30,19 +30,19 @@ impl GuardTable {
         self.0.install(TABLE, rules::define)
     }
 
-    pub fn rehearse(&mut self) -> io::Result<()> {
-        self.0.rehearse(TABLE, rules::define)
+    pub fn validate(&mut self) -> io::Result<()> {
+        self.0.validate(TABLE, rules::define)
     }
 
     pub fn remove(&mut self) -> io::Result<()> {
         self.0.remove(TABLE)
     }
 
-    pub fn edit(&mut self, edits: impl Iterator<Item = Edit>) -> io::Result<()> {
+    pub fn edit(&mut self, edits: impl Iterator<Item = ElementEdit>) -> io::Result<()> {
         self.0.edit(edits.map(|edit| {
-            let (Edit::Add(element) | Edit::Delete(element)) = edit;
+            let (ElementEdit::Add(element) | ElementEdit::Delete(element)) = edit;
             let (set, key) = rules::encode(element);
-            SetEdit { add: matches!(edit, Edit::Add(_)), table: TABLE, set: set.into(), key }
+            SetEdit { add: matches!(edit, ElementEdit::Add(_)), table: TABLE, set: set.into(), key }
         }))
     }
 

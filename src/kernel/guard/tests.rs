@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    policy::{Edit, Element},
+    policy::{Element, ElementEdit},
     remove, supported,
     table::GuardTable,
 };
@@ -11,8 +11,8 @@ use crate::{
     kernel::{
         netlink::sandbox::sandboxed,
         worker::{
-            Binding, Notice, OpenPorts, Order, Settings, cleanup,
-            tests::node::{LO, Node, binding, eventually, ip, settings, start},
+            Binding, OpenPorts, Order, WorkerSettings, WorkerUpdate, cleanup,
+            tests::node::{LO, TestNode, binding, eventually, ip, settings, start},
         },
     },
     model::service::{
@@ -21,11 +21,11 @@ use crate::{
     },
 };
 
-fn guarding() -> Settings {
-    Settings { port_guard: true, ..settings(32, 128) }
+fn guarding() -> WorkerSettings {
+    WorkerSettings { port_guard: true, ..settings(32, 128) }
 }
 
-fn serving(node: &Node, address: &str, ports: &[super::Port]) -> Binding {
+fn serving(node: &TestNode, address: &str, ports: &[super::Port]) -> Binding {
     Binding { open_ports: OpenPorts::Only(ports.into()), ..binding(node.eth, address) }
 }
 
@@ -42,7 +42,7 @@ fn in_kernel() -> Option<BTreeSet<Element>> {
 #[test]
 fn the_sets_follow_the_ports_and_leave_with_the_address() {
     sandboxed(async {
-        let node = Node::new();
+        let node = TestNode::new();
         let mut worker = start(guarding()).await;
         for address in ["192.0.2.7", "2001:db8::7"] {
             worker.bind(serving(&node, address, &[(Tcp, 80, Open), (Udp, 53, Open), (Tcp, 80, Open)])).await;
@@ -67,7 +67,7 @@ fn the_sets_follow_the_ports_and_leave_with_the_address() {
 #[test]
 fn a_restart_keeps_the_entries_of_what_is_still_bound_and_off_or_cleanup_removes_the_table() {
     sandboxed(async {
-        let mut node = Node::new();
+        let mut node = TestNode::new();
         let mut worker = start(guarding()).await;
         worker.bind(serving(&node, "192.0.2.7", &[(Tcp, 80, Open), (Tcp, 80, ProxyOnly), (Tcp, 443, Open)])).await;
         worker.bind(serving(&node, "192.0.2.8", &[(Tcp, 80, Open)])).await;
@@ -78,7 +78,7 @@ fn a_restart_keeps_the_entries_of_what_is_still_bound_and_off_or_cleanup_removes
         worker.bind(binding(node.eth, "192.0.2.7")).await;
         worker.stop().await;
         supported().unwrap();
-        start(Settings { dry_run: true, ..settings(32, 128) }).await.stop().await;
+        start(WorkerSettings { dry_run: true, ..settings(32, 128) }).await.stop().await;
         cleanup(true).await.unwrap();
         assert_eq!(in_kernel(), Some(entries("192.0.2.7", &[(Tcp, 80, Open), (Tcp, 80, ProxyOnly), (Tcp, 443, Open)])));
 
@@ -94,7 +94,7 @@ fn a_restart_keeps_the_entries_of_what_is_still_bound_and_off_or_cleanup_removes
 #[test]
 fn a_table_that_is_deleted_or_edited_is_restored() {
     sandboxed(async {
-        let node = Node::new();
+        let node = TestNode::new();
         let mut worker = start(guarding()).await;
         let many: Vec<_> = (1..3_000).map(|port| (Udp, port, Open)).collect();
         worker.bind(serving(&node, "192.0.2.7", &many)).await;
@@ -102,7 +102,10 @@ fn a_table_that_is_deleted_or_edited_is_restored() {
 
         remove().unwrap();
         eventually("the table is back", || in_kernel() == intact).await;
-        let edits = [Edit::Delete(Element::Guarded(ip("192.0.2.7"))), Edit::Add(Element::Guarded(ip("192.0.2.2")))];
+        let edits = [
+            ElementEdit::Delete(Element::Guarded(ip("192.0.2.7"))),
+            ElementEdit::Add(Element::Guarded(ip("192.0.2.2"))),
+        ];
         GuardTable::open().unwrap().edit(edits.into_iter()).unwrap();
         eventually("the edits are undone", || in_kernel() == intact).await;
     });
@@ -111,10 +114,10 @@ fn a_table_that_is_deleted_or_edited_is_restored() {
 #[test]
 fn an_address_that_becomes_the_nodes_own_is_not_filtered() {
     sandboxed(async {
-        let mut node = Node::new();
+        let mut node = TestNode::new();
         let mut worker = start(guarding()).await;
         worker.order(Order::Bind(serving(&node, "192.0.2.2", &[(Tcp, 80, Open)])));
-        assert!(matches!(worker.verdict().await, Notice::Failed { .. }));
+        assert!(matches!(worker.address_update().await, WorkerUpdate::Failed { .. }));
         worker.bind(serving(&node, "192.0.2.7", &[(Tcp, 80, Open)])).await;
         let guarded = Some(entries("192.0.2.7", &[(Tcp, 80, Open)]));
         assert_eq!(in_kernel(), guarded);

@@ -8,7 +8,7 @@ const HEADER: usize = 16;
 const ATTRIBUTE_HEADER: usize = 4;
 
 #[derive(Clone, Copy)]
-pub struct Message<'a> {
+pub struct RawMessage<'a> {
     pub kind: u16,
     pub flags: u16,
     pub sequence: u32,
@@ -17,8 +17,8 @@ pub struct Message<'a> {
     pub payload: &'a [u8],
 }
 
-impl Message<'_> {
-    pub(super) fn verdict(&self) -> io::Result<()> {
+impl RawMessage<'_> {
+    pub(super) fn result(&self) -> io::Result<()> {
         match self.payload.first_chunk().map(|code| i32::from_ne_bytes(*code)) {
             Some(0) => Ok(()),
             Some(code) => Err(io::Error::from_raw_os_error(code.saturating_abs())),
@@ -27,13 +27,13 @@ impl Message<'_> {
     }
 }
 
-pub(super) fn split(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>> {
+pub(super) fn split(mut datagram: &[u8]) -> impl Iterator<Item = RawMessage<'_>> {
     std::iter::from_fn(move || {
         let word = |at: usize| datagram.get(at..)?.first_chunk().map(|bytes| u32::from_ne_bytes(*bytes));
         let half = |at: usize| datagram.get(at..)?.first_chunk().map(|bytes| u16::from_ne_bytes(*bytes));
         let length = word(0)? as usize;
         let payload = datagram.get(HEADER..length)?;
-        let message = Message { kind: half(4)?, flags: half(6)?, sequence: word(8)?, port: word(12)?, payload };
+        let message = RawMessage { kind: half(4)?, flags: half(6)?, sequence: word(8)?, port: word(12)?, payload };
         datagram = datagram.get(length.next_multiple_of(4)..).unwrap_or_default();
         Some(message)
     })
@@ -61,22 +61,22 @@ pub fn text(value: &[u8]) -> &[u8] {
 
 /// One message, or several that are sent together.
 #[derive(Default)]
-pub struct Request {
+pub struct NetlinkRequest {
     bytes: Vec<u8>,
     starts: Vec<usize>,
 }
 
-impl Request {
-    pub fn new(kind: u16, flags: u16, body: &impl Emitable) -> Request {
+impl NetlinkRequest {
+    pub fn new(kind: u16, flags: u16, body: &impl Emitable) -> NetlinkRequest {
         let mut header = vec![0; body.buffer_len()];
         body.emit(&mut header);
-        let mut request = Request::default();
+        let mut request = NetlinkRequest::default();
         request.message(kind, flags, &header);
         request
     }
 
     /// Starts a message, to which the attributes that follow belong.
-    pub fn message(&mut self, kind: u16, flags: u16, header: &[u8]) -> &mut Request {
+    pub fn message(&mut self, kind: u16, flags: u16, header: &[u8]) -> &mut NetlinkRequest {
         self.starts.push(self.bytes.len());
         self.bytes.extend([0; 4]);
         self.bytes.extend(kind.to_ne_bytes());
@@ -86,7 +86,7 @@ impl Request {
     }
 
     /// Asks the kernel to confirm the latest message.
-    pub fn acknowledged(&mut self) -> &mut Request {
+    pub fn acknowledged(&mut self) -> &mut NetlinkRequest {
         if let Some(start) = self.starts.last() {
             let flags = self.bytes[start + 6..start + 8].iter_mut();
             flags.zip(NLM_F_ACK.to_ne_bytes()).for_each(|(flag, ack)| *flag |= ack);
@@ -94,17 +94,17 @@ impl Request {
         self
     }
 
-    pub fn put(&mut self, kind: u16, value: &[u8]) -> &mut Request {
+    pub fn put(&mut self, kind: u16, value: &[u8]) -> &mut NetlinkRequest {
         self.bytes.extend(((ATTRIBUTE_HEADER + value.len()) as u16).to_ne_bytes());
         self.bytes.extend(kind.to_ne_bytes());
         self.append(value)
     }
 
-    pub fn put_text(&mut self, kind: u16, text: &str) -> &mut Request {
+    pub fn put_text(&mut self, kind: u16, text: &str) -> &mut NetlinkRequest {
         self.put(kind, &[text.as_bytes(), &[0]].concat())
     }
 
-    pub fn nest(&mut self, kind: u16, fill: impl FnOnce(&mut Request)) -> &mut Request {
+    pub fn nest(&mut self, kind: u16, fill: impl FnOnce(&mut NetlinkRequest)) -> &mut NetlinkRequest {
         let start = self.bytes.len();
         fill(self.put(kind | NLA_F_NESTED, &[]));
         let length = u16::try_from(self.bytes.len() - start).expect("callers keep a nest under 64 KiB");
@@ -126,7 +126,7 @@ impl Request {
         &self.bytes
     }
 
-    fn append(&mut self, bytes: &[u8]) -> &mut Request {
+    fn append(&mut self, bytes: &[u8]) -> &mut NetlinkRequest {
         self.bytes.extend_from_slice(bytes);
         self.bytes.resize(self.bytes.len().next_multiple_of(4), 0);
         self
@@ -138,7 +138,7 @@ mod tests {
     use super::*;
 
     fn sample() -> Vec<u8> {
-        let mut request = Request::default();
+        let mut request = NetlinkRequest::default();
         request.message(20, 0, &[]).put_text(3, "eth0").nest(4, |inner| _ = inner.put(1, &[7]));
         request.message(21, 0, &[1, 2, 3, 4]).acknowledged();
         request.numbered(9).to_vec()
@@ -172,7 +172,7 @@ mod tests {
             for message in split(&bytes) {
                 let read: usize = attributes(message.payload).map(|(_, value)| ATTRIBUTE_HEADER + value.len()).sum();
                 assert!(read <= message.payload.len());
-                let _ = message.verdict();
+                let _ = message.result();
             }
             read > 0
         });

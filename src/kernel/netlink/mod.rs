@@ -12,7 +12,7 @@ use std::{
     os::fd::{AsFd, OwnedFd},
 };
 
-pub use message::{Message, Request, attribute, attributes, text};
+pub use message::{NetlinkRequest, RawMessage, attribute, attributes, text};
 use rtnetlink::{
     packet_core::{NLM_F_DUMP_INTR, NLMSG_DONE, NLMSG_ERROR},
     sys,
@@ -33,12 +33,12 @@ pub struct Socket {
 }
 
 /// Lets a task wait for a listener's notifications.
-pub struct Doorbell(AsyncFd<OwnedFd>);
+pub struct Readiness(AsyncFd<OwnedFd>);
 
 /// Whether a listener has heard everything since it last looked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Heard {
-    All,
+pub enum Reception {
+    Complete,
     Overrun,
 }
 
@@ -65,10 +65,10 @@ impl Socket {
     }
 
     #[allow(unsafe_code)]
-    pub fn doorbell(&self) -> io::Result<Doorbell> {
+    pub fn readiness(&self) -> io::Result<Readiness> {
         let descriptor = self.socket.as_fd().try_clone_to_owned()?;
         // SAFETY: the descriptor is owned by the `AsyncFd`, so it stays open and the same while that lives.
-        Ok(Doorbell(unsafe { AsyncFd::register_with_interest(descriptor, Doorbell::NEWS) }?))
+        Ok(Readiness(unsafe { AsyncFd::register_with_interest(descriptor, Readiness::INTEREST) }?))
     }
 
     /// The sender's number in the notifications that this socket's requests cause.
@@ -76,19 +76,19 @@ impl Socket {
         self.port
     }
 
-    pub fn execute(&mut self, request: Request) -> io::Result<()> {
+    pub fn execute(&mut self, request: NetlinkRequest) -> io::Result<()> {
         self.query(request, |_| {})
     }
 
     /// Hands each reply to `each`, until the acknowledgement or the end of the dump.
     ///
     /// Fails with [`io::ErrorKind::Interrupted`] if the kernel's list changed under the dump.
-    pub fn query(&mut self, mut request: Request, mut each: impl FnMut(Message)) -> io::Result<()> {
+    pub fn query(&mut self, mut request: NetlinkRequest, mut each: impl FnMut(RawMessage)) -> io::Result<()> {
         self.sequence = self.sequence.wrapping_add(1);
         let sequence = self.sequence;
         self.socket.send(request.numbered(sequence), 0)?;
         let mut interrupted = false;
-        let (mut verdict, mut overrun) = (None, None);
+        let (mut result, mut overrun) = (None, None);
         loop {
             match self.receive() {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
@@ -100,29 +100,27 @@ impl Socket {
                 interrupted |= reply.flags & NLM_F_DUMP_INTR != 0;
                 match reply.kind {
                     // A batch is answered message by message, and its first error is the cause.
-                    NLMSG_ERROR | NLMSG_DONE if matches!(verdict, None | Some(Ok(()))) => {
-                        verdict = Some(reply.verdict())
-                    }
+                    NLMSG_ERROR | NLMSG_DONE if matches!(result, None | Some(Ok(()))) => result = Some(reply.result()),
                     NLMSG_ERROR | NLMSG_DONE => {}
                     _ => each(reply),
                 }
             }
-            if verdict.is_some() && !request.is_batch() {
+            if result.is_some() && !request.is_batch() {
                 break;
             }
         }
-        overrun.map(Err).or(verdict).unwrap_or_else(|| Err(io::Error::other("the kernel did not answer")))?;
+        overrun.map(Err).or(result).unwrap_or_else(|| Err(io::Error::other("the kernel did not answer")))?;
         if interrupted { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
     }
 
     /// Hands over every notification that is waiting.
-    pub fn drain(&mut self, mut each: impl FnMut(Message)) -> io::Result<Heard> {
-        let mut heard = Heard::All;
+    pub fn drain(&mut self, mut each: impl FnMut(RawMessage)) -> io::Result<Reception> {
+        let mut reception = Reception::Complete;
         loop {
             match self.receive() {
                 Ok(()) => message::split(&self.datagram).for_each(&mut each),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(heard),
-                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => heard = Heard::Overrun,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(reception),
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => reception = Reception::Overrun,
                 Err(error) => return Err(error),
             }
         }
@@ -141,12 +139,12 @@ impl Socket {
     }
 }
 
-impl Doorbell {
+impl Readiness {
     /// An overrun shows as an error on the socket.
-    const NEWS: Interest = Interest::READABLE.add(Interest::ERROR);
+    const INTEREST: Interest = Interest::READABLE.add(Interest::ERROR);
 
     /// Returns when something has arrived since the last call. The socket must be drained before the next.
-    pub async fn rung(&self) -> io::Result<()> {
-        self.0.ready(Doorbell::NEWS).await.map(|mut news| news.clear_ready())
+    pub async fn wait(&self) -> io::Result<()> {
+        self.0.ready(Readiness::INTEREST).await.map(|mut ready| ready.clear_ready())
     }
 }

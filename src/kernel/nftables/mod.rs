@@ -14,9 +14,9 @@ use rtnetlink::{
 use self::numbers::{DATA_VALUE, LIST_ELEM, SET_ELEM_KEY, SET_ELEM_LIST_ELEMENTS, SET_ELEM_LIST_SET, TABLE_NAME};
 pub use self::{
     rule::{Expression, IPV4, IPV6, IpFamily},
-    table::{Hook, Table},
+    table::{Hook, NftTable},
 };
-use crate::kernel::netlink::{Doorbell, Heard, Request, Socket, attribute, attributes, text};
+use crate::kernel::netlink::{NetlinkRequest, Readiness, Reception, Socket, attribute, attributes, text};
 
 /// A transaction must fit the socket's default buffer.
 const EDITS_PER_TRANSACTION: usize = 1_024;
@@ -27,7 +27,7 @@ const HEADER: usize = 4;
 /// The sockets stay open: closing one makes the kernel wait for a grace period.
 pub struct Nftables {
     socket: Socket,
-    listener: Option<(Socket, &'static [Table])>,
+    listener: Option<(Socket, &'static [NftTable])>,
     damage: Option<Damage>,
 }
 
@@ -41,7 +41,7 @@ pub enum Damage {
 /// Adds a key to a set, or deletes it. Deleting one that is not there fails the whole transaction.
 pub struct SetEdit {
     pub add: bool,
-    pub table: Table,
+    pub table: NftTable,
     pub set: std::borrow::Cow<'static, str>,
     pub key: Vec<u8>,
 }
@@ -51,9 +51,9 @@ impl Nftables {
         Ok(Nftables { socket: Socket::open(NETLINK_NETFILTER)?, listener: None, damage: None })
     }
 
-    pub fn listen(&mut self, tables: &'static [Table]) -> io::Result<Doorbell> {
+    pub fn listen(&mut self, tables: &'static [NftTable]) -> io::Result<Readiness> {
         let listener = Socket::subscribe(NETLINK_NETFILTER, &[libc::NFNLGRP_NFTABLES as u32])?;
-        self.listener.insert((listener, tables)).0.doorbell()
+        self.listener.insert((listener, tables)).0.readiness()
     }
 
     /// What others have done to the tables since the last call.
@@ -63,7 +63,7 @@ impl Nftables {
     }
 
     /// Creates what is missing and replaces all rules. The sets keep their elements.
-    pub fn install(&mut self, table: Table, define: impl Fn(&mut Request)) -> io::Result<()> {
+    pub fn install(&mut self, table: NftTable, define: impl Fn(&mut NetlinkRequest)) -> io::Result<()> {
         let mut batch = begin();
         table.open(&mut batch);
         define(&mut batch);
@@ -72,14 +72,14 @@ impl Nftables {
     }
 
     /// The kernel checks a transaction that has no end, and then undoes it.
-    pub fn rehearse(&mut self, table: Table, define: impl Fn(&mut Request)) -> io::Result<()> {
+    pub fn validate(&mut self, table: NftTable, define: impl Fn(&mut NetlinkRequest)) -> io::Result<()> {
         let mut batch = replacement(table, define);
         batch.acknowledged();
         self.socket.execute(batch)
     }
 
-    pub fn remove(&mut self, table: Table) -> io::Result<()> {
-        let mut request = Request::default();
+    pub fn remove(&mut self, table: NftTable) -> io::Result<()> {
+        let mut request = NetlinkRequest::default();
         table.message(&mut request, libc::NFT_MSG_GETTABLE, NLM_F_ACK);
         // A kernel that cannot be asked has no table either.
         if self.socket.execute(request).is_err() {
@@ -97,8 +97,9 @@ impl Nftables {
             for SetEdit { add, table, set, key } in edits.by_ref().take(EDITS_PER_TRANSACTION) {
                 let (verb, flags) =
                     if add { (libc::NFT_MSG_NEWSETELEM, NLM_F_CREATE) } else { (libc::NFT_MSG_DELSETELEM, 0) };
-                let element =
-                    |element: &mut Request| _ = element.nest(SET_ELEM_KEY, |data| _ = data.put(DATA_VALUE, &key));
+                let element = |element: &mut NetlinkRequest| {
+                    _ = element.nest(SET_ELEM_KEY, |data| _ = data.put(DATA_VALUE, &key))
+                };
                 (table.message(&mut batch, verb, flags).put_text(SET_ELEM_LIST_SET, &set))
                     .nest(SET_ELEM_LIST_ELEMENTS, |list| _ = list.nest(LIST_ELEM, element));
             }
@@ -108,10 +109,10 @@ impl Nftables {
     }
 
     /// Streams the keys of a set. A key may come twice.
-    pub fn keys(&mut self, table: Table, set: &str, mut each: impl FnMut(&[u8])) -> io::Result<()> {
+    pub fn keys(&mut self, table: NftTable, set: &str, mut each: impl FnMut(&[u8])) -> io::Result<()> {
         // Any commit on the node interrupts a dump, but only one of ours changes what it shows.
         for _ in 0..DUMP_ATTEMPTS {
-            let mut request = Request::default();
+            let mut request = NetlinkRequest::default();
             table.message(&mut request, libc::NFT_MSG_GETSETELEM, NLM_F_DUMP).put_text(SET_ELEM_LIST_SET, set);
             let dump = self.socket.query(request, |reply| {
                 let list = reply.payload.get(HEADER..).and_then(|body| attribute(body, SET_ELEM_LIST_ELEMENTS));
@@ -125,7 +126,7 @@ impl Nftables {
         Ok(())
     }
 
-    fn commit(&mut self, mut batch: Request) -> io::Result<()> {
+    fn commit(&mut self, mut batch: NetlinkRequest) -> io::Result<()> {
         frame(batch.acknowledged(), libc::NFNL_MSG_BATCH_END);
         self.socket.execute(batch)?;
         // Our own notifications would otherwise overrun the listener.
@@ -135,7 +136,7 @@ impl Nftables {
 
     fn read_notifications(&mut self) {
         let Some((listener, tables)) = &mut self.listener else { return };
-        let heard = listener.drain(|message| {
+        let reception = listener.drain(|message| {
             let Some(([family, ..], body)) = message.payload.split_first_chunk::<HEADER>() else { return };
             let name = attribute(body, TABLE_NAME).map(text);
             let is_ours = tables.iter().any(|table| table.family == *family && name == Some(table.name.as_bytes()));
@@ -143,13 +144,13 @@ impl Nftables {
                 self.damage = Some(Damage::Changed);
             }
         });
-        if !matches!(heard, Ok(Heard::All)) {
+        if !matches!(reception, Ok(Reception::Complete)) {
             self.damage = self.damage.max(Some(Damage::Unknown));
         }
     }
 }
 
-fn replacement(table: Table, define: impl Fn(&mut Request)) -> Request {
+fn replacement(table: NftTable, define: impl Fn(&mut NetlinkRequest)) -> NetlinkRequest {
     let mut batch = begin();
     table.message(&mut batch, libc::NFT_MSG_NEWTABLE, NLM_F_CREATE);
     table.message(&mut batch, libc::NFT_MSG_DELTABLE, 0);
@@ -158,12 +159,12 @@ fn replacement(table: Table, define: impl Fn(&mut Request)) -> Request {
     batch
 }
 
-fn begin() -> Request {
-    let mut batch = Request::default();
+fn begin() -> NetlinkRequest {
+    let mut batch = NetlinkRequest::default();
     frame(&mut batch, libc::NFNL_MSG_BATCH_BEGIN);
     batch
 }
 
-fn frame(batch: &mut Request, kind: i32) {
+fn frame(batch: &mut NetlinkRequest, kind: i32) {
     batch.message(kind as u16, 0, &[0, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8]);
 }

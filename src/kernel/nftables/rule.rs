@@ -1,7 +1,7 @@
 //! The expressions that a rule is made of.
 
 use super::numbers::*;
-use crate::kernel::netlink::Request;
+use crate::kernel::netlink::NetlinkRequest;
 
 const REGISTER: u32 = libc::NFT_REG32_00 as u32;
 
@@ -74,14 +74,14 @@ impl IpFamily {
 }
 
 impl Expression<'_> {
-    pub(super) fn write(self, out: &mut Request) {
-        let mut expression = |name, numbers: &[(u16, u32)], rest: &dyn Fn(&mut Request)| {
+    pub(super) fn write(self, out: &mut NetlinkRequest) {
+        let mut expression = |name, numbers: &[(u16, u32)], rest: &dyn Fn(&mut NetlinkRequest)| {
             out.put_text(EXPR_NAME, name).nest(EXPR_DATA, |data| {
                 numbers.iter().for_each(|(kind, number)| _ = data.put(*kind, &number.to_be_bytes()));
                 rest(data);
             });
         };
-        let verdict = |data: &mut Request, code, chain: Option<&str>| {
+        let verdict = |data: &mut NetlinkRequest, code, chain: Option<&str>| {
             data.nest(IMMEDIATE_DATA, |value| {
                 value.nest(DATA_VERDICT, |verdict| {
                     verdict.put(VERDICT_CODE, &i32::to_be_bytes(code));

@@ -3,10 +3,10 @@
 use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE};
 
 use super::{Expression, numbers::*};
-use crate::kernel::netlink::Request;
+use crate::kernel::netlink::NetlinkRequest;
 
 #[derive(Clone, Copy)]
-pub struct Table {
+pub struct NftTable {
     pub family: u8,
     pub name: &'static str,
 }
@@ -20,18 +20,18 @@ pub struct Hook {
     pub priority: i32,
 }
 
-impl Table {
-    pub fn chain(self, batch: &mut Request, name: &str, hook: Option<Hook>) {
+impl NftTable {
+    pub fn chain(self, batch: &mut NetlinkRequest, name: &str, hook: Option<Hook>) {
         self.message(batch, libc::NFT_MSG_NEWCHAIN, NLM_F_CREATE).put_text(CHAIN_NAME, name);
         if let Some(Hook { kind, number, priority }) = hook {
-            let place = |hook: &mut Request| {
+            let place = |hook: &mut NetlinkRequest| {
                 hook.put(HOOK_HOOKNUM, &number.to_be_bytes()).put(HOOK_PRIORITY, &priority.to_be_bytes());
             };
             batch.nest(CHAIN_HOOK, place).put(CHAIN_POLICY, &libc::NF_ACCEPT.to_be_bytes()).put_text(CHAIN_TYPE, kind);
         }
     }
 
-    pub fn set(self, batch: &mut Request, name: &str, key_type: u32, key_length: u32) {
+    pub fn set(self, batch: &mut NetlinkRequest, name: &str, key_type: u32, key_length: u32) {
         // The last is an identifier within the transaction, which must be there; rules go by the name.
         self.message(batch, libc::NFT_MSG_NEWSET, NLM_F_CREATE)
             .put_text(SET_NAME, name)
@@ -40,8 +40,8 @@ impl Table {
             .put(SET_ID, &key_length.to_be_bytes());
     }
 
-    pub fn rule(self, batch: &mut Request, chain: &str, expressions: &[Expression]) {
-        let list = |list: &mut Request| {
+    pub fn rule(self, batch: &mut NetlinkRequest, chain: &str, expressions: &[Expression]) {
+        let list = |list: &mut NetlinkRequest| {
             expressions.iter().for_each(|expression| _ = list.nest(LIST_ELEM, |out| expression.write(out)))
         };
         let message = self.message(batch, libc::NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND);
@@ -49,14 +49,14 @@ impl Table {
     }
 
     /// Creates the table if it is missing, and empties its chains.
-    pub(super) fn open(self, batch: &mut Request) {
+    pub(super) fn open(self, batch: &mut NetlinkRequest) {
         // Flags of zero wake a dormant table.
         self.message(batch, libc::NFT_MSG_NEWTABLE, NLM_F_CREATE).put(TABLE_FLAGS, &[0; 4]);
         self.message(batch, libc::NFT_MSG_DELRULE, 0);
     }
 
     /// Starts a message about this table.
-    pub(super) fn message(self, request: &mut Request, verb: i32, flags: u16) -> &mut Request {
+    pub(super) fn message(self, request: &mut NetlinkRequest, verb: i32, flags: u16) -> &mut NetlinkRequest {
         let kind = ((libc::NFNL_SUBSYS_NFTABLES << 8) | verb) as u16;
         request.message(kind, flags, &[self.family, 0, 0, 0]).put_text(TABLE_NAME, self.name)
     }

@@ -26,11 +26,11 @@ const BATCH: usize = 512;
 
 /// A link's sockets are opened when we first speak on it.
 #[derive(Default)]
-pub struct Wire {
+pub struct PacketSockets {
     links: BTreeMap<LinkIndex, Vec<AsyncFd<Socket>>>,
 }
 
-impl Wire {
+impl PacketSockets {
     pub fn check_permission() -> anyhow::Result<()> {
         match socket::unbound() {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -79,7 +79,7 @@ impl Wire {
 
     /// With `thorough` it asks the kernel even where the runtime has seen nothing arrive, as is
     /// needed before silence is taken for an answer.
-    pub fn receive(&self, thorough: bool, mut heard: impl FnMut(LinkIndex, Frame)) {
+    pub fn receive(&self, thorough: bool, mut on_frame: impl FnMut(LinkIndex, Frame)) {
         let mut buffer = [0; LONGEST_FRAME];
         for (link, socket) in
             self.links.iter().flat_map(|(link, sockets)| sockets.iter().map(move |socket| (*link, socket)))
@@ -87,7 +87,9 @@ impl Wire {
             let mut drain = |mut socket: &Socket| {
                 for _ in 0..BATCH {
                     match socket.read(&mut buffer) {
-                        Ok(length) => codec::decode(&buffer[..length]).into_iter().for_each(|frame| heard(link, frame)),
+                        Ok(length) => {
+                            codec::decode(&buffer[..length]).into_iter().for_each(|frame| on_frame(link, frame))
+                        }
                         Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(error),
                         Err(_) => {}
                     }

@@ -8,12 +8,12 @@ use netlink_packet_route::{
 };
 
 use super::{
-    facts::{Address, Event, Interface, Slot},
+    facts::{AddressKey, Interface, KernelAddress, Notification},
     mark::Mark,
     routes,
 };
 use crate::{
-    kernel::netlink::{Message, attribute, attributes, text},
+    kernel::netlink::{RawMessage, attribute, attributes, text},
     model::mac::Mac,
 };
 
@@ -24,21 +24,21 @@ pub const PROMOTE_SECONDARIES: u16 = 20;
 const ADDRESS_HEADER: usize = 8;
 const LINK_HEADER: usize = 16;
 
-pub fn event(message: Message) -> Option<Event> {
+pub fn notification(message: RawMessage) -> Option<Notification> {
     match message.kind {
-        libc::RTM_NEWADDR => address(message.payload).map(Event::Address),
-        libc::RTM_DELADDR => address(message.payload).map(|address| Event::AddressGone(address.slot)),
-        libc::RTM_NEWLINK => interface(message.payload).map(Event::Link),
-        libc::RTM_DELLINK => interface(message.payload).map(|link| Event::LinkGone(link.index)),
+        libc::RTM_NEWADDR => address(message.payload).map(Notification::Address),
+        libc::RTM_DELADDR => address(message.payload).map(|address| Notification::AddressGone(address.key)),
+        libc::RTM_NEWLINK => interface(message.payload).map(Notification::Link),
+        libc::RTM_DELLINK => interface(message.payload).map(|link| Notification::LinkGone(link.index)),
         libc::RTM_NEWROUTE | libc::RTM_DELROUTE => {
-            routes::is_of_interest(message.payload).then_some(Event::RoutesChanged)
+            routes::is_of_interest(message.payload).then_some(Notification::RoutesChanged)
         }
-        libc::RTM_DELRULE => routes::is_our_rule(message.payload).then_some(Event::RoutesChanged),
+        libc::RTM_DELRULE => routes::is_our_rule(message.payload).then_some(Notification::RoutesChanged),
         _ => None,
     }
 }
 
-pub fn address(payload: &[u8]) -> Option<Address> {
+pub fn address(payload: &[u8]) -> Option<KernelAddress> {
     let header = AddressHeader::parse(payload).ok()?;
     let (mut local, mut peer, mut protocol, mut metric, mut lifetime) = (None, None, None, None, None);
     let mut flags = AddressFlags::empty();
@@ -56,8 +56,8 @@ pub fn address(payload: &[u8]) -> Option<Address> {
     let address: IpAddr = local.or(peer)?;
     let has_our_flags = flags.contains(AddressFlags::Deprecated)
         && (address.is_ipv4() || flags.contains(AddressFlags::Nodad | AddressFlags::Noprefixroute));
-    Some(Address {
-        slot: Slot { address, prefix: header.prefix_len, link: header.index },
+    Some(KernelAddress {
+        key: AddressKey { address, prefix: header.prefix_len, link: header.index },
         mark: Mark::read(protocol, metric, has_our_flags),
         lifetime,
         secondary: header.flags.contains(AddressHeaderFlags::Secondary),

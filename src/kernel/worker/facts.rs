@@ -12,15 +12,15 @@ use crate::{
 
 /// One entry in the kernel's list. An address can be there several times, on other links or with other masks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Slot {
+pub struct AddressKey {
     pub address: IpAddr,
     pub prefix: u8,
     pub link: LinkIndex,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Address {
-    pub slot: Slot,
+pub struct KernelAddress {
+    pub key: AddressKey,
     pub mark: Mark,
     /// Whole seconds left, rounded up; none if it is permanent.
     pub lifetime: Option<u32>,
@@ -47,7 +47,7 @@ pub struct Interface {
 
 /// One next hop of a default route in the main table, or a subnet that any table puts directly on a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Route {
+pub struct LinkRoute {
     pub destination: IpNetwork,
     pub metric: u32,
     pub link: LinkIndex,
@@ -55,40 +55,40 @@ pub struct Route {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum Notification {
     Link(Interface),
     LinkGone(LinkIndex),
-    Address(Address),
-    AddressGone(Slot),
+    Address(KernelAddress),
+    AddressGone(AddressKey),
     RoutesChanged,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
+pub enum AddressChange {
     /// Fails if the slot is taken.
-    Add { slot: Slot, lifetime: Option<u32>, shape: Shape },
+    Add { key: AddressKey, lifetime: Option<u32>, options: AddressOptions },
     /// The kernel would create a missing address, and put our mark on a foreign one.
-    Refresh { slot: Slot, lifetime: Option<u32>, shape: Shape },
+    Refresh { key: AddressKey, lifetime: Option<u32>, options: AddressOptions },
     /// The kernel drops a link's IPv4 routes with its last IPv4 address.
-    Remove { slot: Slot, last_on_link: bool },
+    Remove { key: AddressKey, last_on_link: bool },
 }
 
 /// How an address is kept from changing the node's routes and source address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Shape {
+pub struct AddressOptions {
     pub host_scope: bool,
     pub prefix_route: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum ChangeResult {
     Done,
     /// There was nothing to remove.
     Absent,
     Refused(String),
 }
 
-impl Slot {
+impl AddressKey {
     pub fn cidr(self) -> IpNetwork {
         IpNetwork::new(self.address, self.prefix).unwrap_or_else(|_| self.address.into())
     }
@@ -99,27 +99,28 @@ impl Slot {
     }
 }
 
-impl Route {
+impl LinkRoute {
     pub fn is_default(&self) -> bool {
         self.destination.prefix() == 0
     }
 }
 
-impl Key for Slot {
+impl Key for AddressKey {
     type Short = (u32, u8, LinkIndex);
 
     fn shorten(self) -> Option<Self::Short> {
         Some((self.address.shorten()?, self.prefix, self.link))
     }
 
-    fn lengthen((address, prefix, link): Self::Short) -> Slot {
-        Slot { address: IpAddr::lengthen(address), prefix, link }
+    fn lengthen((address, prefix, link): Self::Short) -> AddressKey {
+        AddressKey { address: IpAddr::lengthen(address), prefix, link }
     }
 }
 
-impl Change {
-    pub fn slot(self) -> Slot {
-        let (Change::Add { slot, .. } | Change::Refresh { slot, .. } | Change::Remove { slot, .. }) = self;
-        slot
+impl AddressChange {
+    pub fn key(self) -> AddressKey {
+        let (AddressChange::Add { key, .. } | AddressChange::Refresh { key, .. } | AddressChange::Remove { key, .. }) =
+            self;
+        key
     }
 }

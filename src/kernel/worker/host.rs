@@ -7,7 +7,7 @@ use std::{
 
 use ipnetwork::IpNetwork;
 
-use super::facts::{Address, Interface, Route, Shape, Slot};
+use super::facts::{AddressKey, AddressOptions, Interface, KernelAddress, LinkRoute};
 use crate::model::{
     Name,
     network::{Link, LinkIndex, Network, host_bits},
@@ -20,20 +20,20 @@ const KNOWN_PROXY_LINKS: [&str; 2] = ["kube-ipvs0", "kube-dummy-if"];
 const ROUTES_PER_LINK: usize = 64;
 
 #[derive(Default)]
-pub struct Host {
+pub struct NodeNetwork {
     named: Vec<Name>,
     links: BTreeMap<LinkIndex, Interface>,
-    addresses: BTreeMap<Slot, Address>,
+    addresses: BTreeMap<AddressKey, KernelAddress>,
     /// IPv4 subnets in which the node has, or once had, an address: DHCP may bring it back.
     subnets: BTreeSet<(LinkIndex, IpNetwork)>,
-    routes: Vec<Route>,
+    routes: Vec<LinkRoute>,
     proxy_links: BTreeSet<LinkIndex>,
     changed: bool,
 }
 
-impl Host {
-    pub fn new(named: &[Name]) -> Host {
-        Host { named: named.to_vec(), ..Host::default() }
+impl NodeNetwork {
+    pub fn new(named: &[Name]) -> NodeNetwork {
+        NodeNetwork { named: named.to_vec(), ..NodeNetwork::default() }
     }
 
     pub fn link(&self, index: LinkIndex) -> Option<&Interface> {
@@ -52,7 +52,7 @@ impl Host {
 
     pub fn remove_link(&mut self, index: LinkIndex) -> Option<Interface> {
         let link = self.links.remove(&index)?;
-        self.addresses.retain(|slot, _| slot.link != index);
+        self.addresses.retain(|key, _| key.link != index);
         self.subnets.retain(|(link, _)| *link != index);
         self.proxy_links.remove(&index);
         self.changed = true;
@@ -65,50 +65,50 @@ impl Host {
 
     /// A service proxy such as IPVS or kube-router copies every Service address to a dummy link, so that the kernel
     /// accepts its packets. Such a copy claims nothing: its link is down, or `scope link` keeps it out of routing.
-    pub fn is_proxy_copy(&self, address: Address) -> bool {
-        let Address { slot, global, .. } = address;
-        self.link(slot.link).is_some_and(|link| {
+    pub fn is_proxy_copy(&self, address: KernelAddress) -> bool {
+        let KernelAddress { key, global, .. } = address;
+        self.link(key.link).is_some_and(|link| {
             // An IPv6 address has no such scope, so the IPv4 ones beside it speak for it.
-            let is_unrouted = if slot.address.is_ipv4() { !global } else { self.proxy_links.contains(&slot.link) };
-            let is_passive = link.dummy && host_bits(slot.cidr()) == 0 && (!link.up || is_unrouted);
+            let is_unrouted = if key.address.is_ipv4() { !global } else { self.proxy_links.contains(&key.link) };
+            let is_passive = link.dummy && host_bits(key.cidr()) == 0 && (!link.up || is_unrouted);
             KNOWN_PROXY_LINKS.contains(&&*link.name) || (is_passive && !self.named.contains(&link.name))
         })
     }
 
     /// Returns whether this copy is the first to show that its link is a service proxy's.
-    pub fn note_proxy_copy(&mut self, address: Address) -> bool {
-        address.slot.address.is_ipv4() && !address.global && self.proxy_links.insert(address.slot.link)
+    pub fn note_proxy_copy(&mut self, address: KernelAddress) -> bool {
+        address.key.address.is_ipv4() && !address.global && self.proxy_links.insert(address.key.link)
     }
 
-    pub fn has_address(&self, slot: Slot) -> bool {
-        self.addresses.contains_key(&slot)
+    pub fn has_address(&self, key: AddressKey) -> bool {
+        self.addresses.contains_key(&key)
     }
 
     /// Returns whether this is news.
-    pub fn set_address(&mut self, address: Address) -> bool {
-        if address.slot.can_lead_subnet() {
-            self.subnets.insert((address.slot.link, subnet(address.slot)));
+    pub fn set_address(&mut self, address: KernelAddress) -> bool {
+        if address.key.can_lead_subnet() {
+            self.subnets.insert((address.key.link, subnet(address.key)));
         }
-        let address = Address { lifetime: None, ..address };
-        let news = self.addresses.insert(address.slot, address) != Some(address);
-        self.changed |= news;
-        news
+        let address = KernelAddress { lifetime: None, ..address };
+        let changed = self.addresses.insert(address.key, address) != Some(address);
+        self.changed |= changed;
+        changed
     }
 
     /// Returns whether it was the node's.
-    pub fn remove_address(&mut self, slot: Slot) -> bool {
-        let known = self.addresses.remove(&slot).is_some();
+    pub fn remove_address(&mut self, key: AddressKey) -> bool {
+        let known = self.addresses.remove(&key).is_some();
         self.changed |= known;
         known
     }
 
-    pub fn keep_addresses(&mut self, present: &BTreeSet<Slot>) {
+    pub fn keep_addresses(&mut self, present: &BTreeSet<AddressKey>) {
         let before = self.addresses.len();
-        self.addresses.retain(|slot, _| present.contains(slot));
+        self.addresses.retain(|key, _| present.contains(key));
         self.changed |= self.addresses.len() != before;
     }
 
-    pub fn set_routes(&mut self, routes: Vec<Route>) {
+    pub fn set_routes(&mut self, routes: Vec<LinkRoute>) {
         self.changed |= self.routes != routes;
         self.routes = routes;
     }
@@ -118,29 +118,29 @@ impl Host {
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.addresses.keys().map(|slot| slot.address)
+        self.addresses.keys().map(|key| key.address)
     }
 
     pub fn owner_of(&self, address: IpAddr) -> Option<LinkIndex> {
-        let (slot, _) = self.addresses.range(Slot { address, prefix: 0, link: 0 }..).next()?;
-        (slot.address == address).then_some(slot.link)
+        let (key, _) = self.addresses.range(AddressKey { address, prefix: 0, link: 0 }..).next()?;
+        (key.address == address).then_some(key.link)
     }
 
-    pub fn ipv4_on(&self, link: LinkIndex) -> impl Iterator<Item = &Address> {
-        self.addresses.values().take_while(|own| own.slot.address.is_ipv4()).filter(move |own| own.slot.link == link)
+    pub fn ipv4_on(&self, link: LinkIndex) -> impl Iterator<Item = &KernelAddress> {
+        self.addresses.values().take_while(|own| own.key.address.is_ipv4()).filter(move |own| own.key.link == link)
     }
 
-    pub fn shape(&self, slot: Slot) -> Shape {
-        if slot.address.is_ipv6() {
-            return Shape::default();
+    pub fn options(&self, key: AddressKey) -> AddressOptions {
+        if key.address.is_ipv6() {
+            return AddressOptions::default();
         }
-        if slot.can_lead_subnet() {
+        if key.can_lead_subnet() {
             // While ours leads the node's subnet, the node's own address gets no route of its own.
-            return Shape { host_scope: false, prefix_route: self.subnets.contains(&(slot.link, subnet(slot))) };
+            return AddressOptions { host_scope: false, prefix_route: self.subnets.contains(&(key.link, subnet(key))) };
         }
         // With no address of the node's ahead of it, only its scope keeps ours from being a source.
-        let loopback = self.link(slot.link).is_some_and(|link| link.loopback);
-        Shape { host_scope: loopback || !self.ipv4_on(slot.link).any(|own| own.global), prefix_route: false }
+        let loopback = self.link(key.link).is_some_and(|link| link.loopback);
+        AddressOptions { host_scope: loopback || !self.ipv4_on(key.link).any(|own| own.global), prefix_route: false }
     }
 
     /// True once after each change.
@@ -150,14 +150,14 @@ impl Host {
 
     pub fn network(&self) -> Network {
         let mut links: BTreeMap<_, _> = self.links.iter().map(|(index, link)| (*index, self.describe(link))).collect();
-        let (leading, following): (Vec<&Address>, _) = self.addresses.values().partition(|own| !own.secondary);
+        let (leading, following): (Vec<&KernelAddress>, _) = self.addresses.values().partition(|own| !own.secondary);
         for own in leading.into_iter().chain(following) {
-            let Some(link) = links.get_mut(&own.slot.link) else { continue };
-            match own.slot.address {
+            let Some(link) = links.get_mut(&own.key.link) else { continue };
+            match own.key.address {
                 IpAddr::V6(v6) if v6.is_unicast_link_local() => {
                     link.link_local = link.link_local.or((!own.tentative).then_some(v6));
                 }
-                _ => link.addresses.push(own.slot.cidr()),
+                _ => link.addresses.push(own.key.cidr()),
             }
         }
         for route in self.routes.iter().filter(|route| !route.is_default()) {
@@ -199,6 +199,6 @@ impl Host {
     }
 }
 
-pub fn subnet(slot: Slot) -> IpNetwork {
-    Slot { address: slot.cidr().network(), ..slot }.cidr()
+pub fn subnet(key: AddressKey) -> IpNetwork {
+    AddressKey { address: key.cidr().network(), ..key }.cidr()
 }

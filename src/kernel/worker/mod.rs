@@ -1,18 +1,18 @@
-//! The only writer to the kernel. It runs on a thread of its own, takes [`Order`]s and gives [`Notice`]s.
+//! The only writer to the kernel. It runs on a thread of its own, takes [`Order`]s and gives [`WorkerUpdate`]s.
 //!
-//! `ledger` decides and is pure; `kernel` talks rtnetlink; `mirror` keeps the first informed by the
+//! `reconciler` decides and is pure; `kernel` talks rtnetlink; `driver` keeps the first informed by the
 //! second; `thread` is the loop around them.
 
 mod decode;
+mod driver;
 mod facts;
-mod fights;
 mod gateways;
 mod host;
-mod kernel;
-mod ledger;
 mod mark;
-mod mirror;
-mod outbox;
+mod pending;
+mod reconciler;
+mod removals;
+mod requests;
 mod routes;
 #[cfg(test)]
 pub mod tests;
@@ -24,7 +24,7 @@ use anyhow::{Context, anyhow, bail};
 use ipnetwork::IpNetwork;
 use tokio::sync::{mpsc, oneshot};
 
-use self::{kernel::Kernel, mirror::Mirror, outbox::Outbox};
+use self::{driver::Driver, pending::PendingOrders, requests::RouteSocket};
 use crate::model::{
     Name,
     gateway::{MarkMask, Replies},
@@ -35,7 +35,7 @@ use crate::model::{
 const CHANNEL: usize = 256;
 
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct WorkerSettings {
     /// The names given by `--iface`.
     pub interfaces: Vec<Name>,
     pub mask4: u8,
@@ -77,7 +77,7 @@ pub enum Order {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notice {
+pub enum WorkerUpdate {
     /// Sent on change, and before any `Lost` that the change caused.
     Network(Network),
     Bound(IpAddr),
@@ -105,49 +105,49 @@ pub struct Found {
 
 /// The agent's handle. Dropping it ends the thread, and leaves every address in place.
 pub struct Worker {
-    outbox: Outbox,
+    pending: PendingOrders,
     orders: mpsc::Sender<Order>,
-    notices: mpsc::Receiver<anyhow::Result<Notice>>,
+    updates: mpsc::Receiver<anyhow::Result<WorkerUpdate>>,
 }
 
 impl Worker {
-    pub async fn start(settings: Settings) -> anyhow::Result<(Worker, Network, Vec<Found>)> {
-        let (orders, inbox) = mpsc::channel(CHANNEL);
-        let (outlet, notices) = mpsc::channel(CHANNEL);
+    pub async fn start(settings: WorkerSettings) -> anyhow::Result<(Worker, Network, Vec<Found>)> {
+        let (orders, order_receiver) = mpsc::channel(CHANNEL);
+        let (update_sender, updates) = mpsc::channel(CHANNEL);
         let (ready, started) = oneshot::channel();
         std::thread::Builder::new()
             .name("worker".into())
-            .spawn(move || thread::run(settings, ready, inbox, outlet))
+            .spawn(move || thread::run(settings, ready, order_receiver, update_sender))
             .context("cannot start the netlink worker's thread")?;
         let (network, found) = started.await.context("the netlink worker died while starting")??;
-        Ok((Worker { outbox: Outbox::default(), orders, notices }, network, found))
+        Ok((Worker { pending: PendingOrders::default(), orders, updates }, network, found))
     }
 
     /// Never blocks and never drops: what the channel has no room for waits, merged by address.
     pub fn order(&mut self, order: Order) {
-        self.outbox.push(order);
-        while !self.outbox.is_empty()
+        self.pending.push(order);
+        while !self.pending.is_empty()
             && let Ok(room) = self.orders.try_reserve()
-            && let Some(order) = self.outbox.pop()
+            && let Some(order) = self.pending.pop()
         {
             room.send(order);
         }
     }
 
     /// Cancel-safe. Also passes on the orders that are waiting, so keep calling it.
-    pub async fn next(&mut self) -> anyhow::Result<Notice> {
+    pub async fn next(&mut self) -> anyhow::Result<WorkerUpdate> {
         loop {
             tokio::select! {
                 biased;
-                Ok(room) = self.orders.reserve(), if !self.outbox.is_empty() => {
-                    if let Some(order) = self.outbox.pop() {
+                Ok(room) = self.orders.reserve(), if !self.pending.is_empty() => {
+                    if let Some(order) = self.pending.pop() {
                         room.send(order);
                     }
                 }
-                notice = self.notices.recv() => {
-                    return match notice.ok_or_else(|| anyhow!("the netlink worker died"))?? {
-                        Notice::Load { queued, retries } => Ok(Notice::Load { queued: queued + self.outbox.len(), retries }),
-                        notice => Ok(notice),
+                update = self.updates.recv() => {
+                    return match update.ok_or_else(|| anyhow!("the netlink worker died"))?? {
+                        WorkerUpdate::Load { queued, retries } => Ok(WorkerUpdate::Load { queued: queued + self.pending.len(), retries }),
+                        update => Ok(update),
                     };
                 }
             }
@@ -160,9 +160,9 @@ pub async fn cleanup(dry_run: bool) -> anyhow::Result<Vec<(IpNetwork, Name)>> {
     if !dry_run {
         check_kernel()?;
     }
-    let mut mirror = Mirror::open(&Settings { dry_run, ..Settings::for_reading(&[]) })?;
-    let marked = mirror.ledger.marked();
-    let failures = mirror.remove_all()?;
+    let mut driver = Driver::open(&WorkerSettings { dry_run, ..WorkerSettings::for_reading(&[]) })?;
+    let marked = driver.reconciler.marked();
+    let failures = driver.remove_all()?;
     if let Some(first) = failures.first() {
         bail!("{} of {} addresses are still there: {first}", failures.len(), marked.len());
     }
@@ -175,13 +175,13 @@ pub async fn cleanup(dry_run: bool) -> anyhow::Result<Vec<(IpNetwork, Name)>> {
 
 /// Reads the node's links and the addresses that carry our mark. Needs no privilege.
 pub async fn inspect(interfaces: &[Name]) -> anyhow::Result<(Network, Vec<Found>)> {
-    let mirror = Mirror::open(&Settings::for_reading(interfaces))?;
-    Ok((mirror.ledger.host.network(), mirror.ledger.found()))
+    let driver = Driver::open(&WorkerSettings::for_reading(interfaces))?;
+    Ok((driver.reconciler.host.network(), driver.reconciler.found()))
 }
 
 /// Fails, with the fix, if we may not change addresses or the kernel would drop our mark. Changes nothing.
 pub fn check_kernel() -> anyhow::Result<()> {
-    match Kernel::open().and_then(|mut kernel| kernel.knows_attribute(decode::IFA_RT_PRIORITY)) {
+    match RouteSocket::open().and_then(|mut kernel| kernel.knows_attribute(decode::IFA_RT_PRIORITY)) {
         Ok(true) => Ok(()),
         Ok(false) => bail!(
             "this kernel drops an address's metric, the mark by which extip tells its own addresses from the node's; \
@@ -195,9 +195,9 @@ pub fn check_kernel() -> anyhow::Result<()> {
     }
 }
 
-impl Settings {
-    fn for_reading(interfaces: &[Name]) -> Settings {
-        Settings {
+impl WorkerSettings {
+    fn for_reading(interfaces: &[Name]) -> WorkerSettings {
+        WorkerSettings {
             interfaces: interfaces.to_vec(),
             mask4: 32,
             mask6: 128,

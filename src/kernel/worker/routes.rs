@@ -10,7 +10,7 @@ use netlink_packet_route::route::{RouteFlags, RouteHeader};
 
 use super::{
     decode::{ip, number},
-    facts::Route,
+    facts::LinkRoute,
     mark::PROTOCOL,
 };
 use crate::{
@@ -35,7 +35,7 @@ const NHA_GATEWAY: u16 = 6;
 const GROUP_ENTRY: usize = 8;
 
 /// A unicast route as the kernel sends it.
-pub struct RouteMessage<'a> {
+pub struct UnicastRoute<'a> {
     pub destination: IpNetwork,
     pub table: u32,
     pub protocol: u8,
@@ -57,7 +57,7 @@ pub struct NextHopObjects {
 
 /// Whether a change of this route could change the choice of a link, or has touched a route of ours.
 pub fn is_of_interest(payload: &[u8]) -> bool {
-    RouteMessage::parse(payload).is_some_and(|route| {
+    UnicastRoute::parse(payload).is_some_and(|route| {
         route.protocol == PROTOCOL
             || route.needs_objects()
             || !route.for_choosing_a_link(&NextHopObjects::default()).is_empty()
@@ -69,7 +69,7 @@ pub fn is_our_rule(payload: &[u8]) -> bool {
     payload.get(ROUTE_HEADER..).and_then(|body| attribute(body, FRA_PROTOCOL)) == Some(&[PROTOCOL])
 }
 
-impl<'a> RouteMessage<'a> {
+impl<'a> UnicastRoute<'a> {
     pub fn parse(payload: &'a [u8]) -> Option<Self> {
         let (header, body) = (RouteHeader::parse(payload).ok()?, payload.get(ROUTE_HEADER..)?);
         let unspecified: IpAddr = match i32::from(u8::from(header.address_family)) {
@@ -82,7 +82,7 @@ impl<'a> RouteMessage<'a> {
             return None;
         }
         let address = attribute(body, libc::RTA_DST).and_then(ip).unwrap_or(unspecified);
-        Some(RouteMessage {
+        Some(UnicastRoute {
             destination: IpNetwork::new(address, header.destination_prefix_length).ok()?,
             table: attribute(body, libc::RTA_TABLE).and_then(number).unwrap_or(header.table.into()),
             protocol: header.protocol.into(),
@@ -113,13 +113,13 @@ impl<'a> RouteMessage<'a> {
         self.object().is_some() && (self.is_default() || self.is_subnet()) && self.next_hops().is_empty()
     }
 
-    pub fn for_choosing_a_link(&self, objects: &NextHopObjects) -> Vec<Route> {
+    pub fn for_choosing_a_link(&self, objects: &NextHopObjects) -> Vec<LinkRoute> {
         let hops =
             self.object().filter(|_| self.needs_objects()).map_or_else(|| self.next_hops(), |id| objects.get(id));
         let metric = attribute(self.body, libc::RTA_PRIORITY).and_then(number).unwrap_or(0);
         (hops.into_iter())
             .filter(|hop| self.is_default() || (self.is_subnet() && hop.gateway.is_none()))
-            .map(|NextHop { link, gateway }| Route { destination: self.destination, metric, link, gateway })
+            .map(|NextHop { link, gateway }| LinkRoute { destination: self.destination, metric, link, gateway })
             .collect()
     }
 

@@ -7,15 +7,15 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::{info, warn};
 
 use super::{
-    Found, Notice, OpenPorts, Order, Settings, check_kernel,
+    Found, OpenPorts, Order, WorkerSettings, WorkerUpdate, check_kernel,
+    driver::{DUMP_PAUSE, Driver},
     gateways::Gateways,
-    ledger::{Ledger, Report, Stale},
-    mirror::{DUMP_PAUSE, Mirror},
+    reconciler::{Reconciler, ReconcilerOutput, Stale},
 };
 use crate::{
     kernel::{
         guard::{self, Guard},
-        netlink::Doorbell,
+        netlink::Readiness,
     },
     model::{Name, network::Network},
     support::text::printable,
@@ -31,16 +31,16 @@ const NAMES_SHOWN: usize = 24;
 /// The master of all of Open vSwitch's ports. It is always down, and does not say which bridge they are in.
 const OPEN_VSWITCH: &str = "ovs-system";
 
-type Outlet = mpsc::Sender<anyhow::Result<Notice>>;
+type UpdateSender = mpsc::Sender<anyhow::Result<WorkerUpdate>>;
 
 struct Thread {
-    news: Doorbell,
-    mirror: Mirror,
+    notifications: Readiness,
+    driver: Driver,
     guard: Option<Guard>,
     /// Unset in a dry run.
     gateways: Option<Gateways>,
-    inbox: mpsc::Receiver<Order>,
-    outlet: Outlet,
+    orders: mpsc::Receiver<Order>,
+    updates: UpdateSender,
     /// The names given by `--iface`.
     interfaces: Vec<Name>,
     network: Network,
@@ -52,47 +52,51 @@ struct Thread {
 }
 
 pub fn run(
-    settings: Settings,
+    settings: WorkerSettings,
     ready: oneshot::Sender<anyhow::Result<(Network, Vec<Found>)>>,
-    inbox: mpsc::Receiver<Order>,
-    outlet: Outlet,
+    orders: mpsc::Receiver<Order>,
+    updates: UpdateSender,
 ) {
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => return drop(ready.send(Err(error).context("cannot start the netlink worker's runtime"))),
     };
     runtime.block_on(async {
-        let mut thread = match Thread::start(&settings, inbox, outlet) {
+        let mut thread = match Thread::start(&settings, orders, updates) {
             Ok(thread) => thread,
             Err(error) => return drop(ready.send(Err(error))),
         };
-        _ = ready.send(Ok((thread.network.clone(), thread.mirror.ledger.found())));
+        _ = ready.send(Ok((thread.network.clone(), thread.driver.reconciler.found())));
         if let Err(error) = thread.work().await {
-            _ = thread.outlet.send(Err(error)).await;
+            _ = thread.updates.send(Err(error)).await;
         }
     });
 }
 
 impl Thread {
-    fn start(settings: &Settings, inbox: mpsc::Receiver<Order>, outlet: Outlet) -> anyhow::Result<Thread> {
+    fn start(
+        settings: &WorkerSettings,
+        orders: mpsc::Receiver<Order>,
+        updates: UpdateSender,
+    ) -> anyhow::Result<Thread> {
         if !settings.dry_run {
             check_kernel()?;
         }
-        let mirror = Mirror::open(settings)?;
-        let network = mirror.ledger.host.network();
+        let driver = Driver::open(settings)?;
+        let network = driver.reconciler.host.network();
         check_interfaces(&settings.interfaces, &network)?;
         log_ports(&settings.interfaces, &Network::default(), &network);
         let now = Instant::now();
         Ok(Thread {
-            news: mirror.doorbell()?,
-            guard: start_guard(settings, &mirror.ledger),
+            notifications: driver.readiness()?,
+            guard: start_guard(settings, &driver.reconciler),
             gateways: (!settings.dry_run)
-                .then(|| Gateways::start(settings.gateway_mark, |address| mirror.ledger.wants(address)))
+                .then(|| Gateways::start(settings.gateway_mark, |address| driver.reconciler.wants(address)))
                 .transpose()
                 .context("cannot read the routes for pools' gateways")?,
-            mirror,
-            inbox,
-            outlet,
+            driver,
+            orders,
+            updates,
             interfaces: settings.interfaces.clone(),
             network,
             resync: settings.resync,
@@ -110,13 +114,13 @@ impl Thread {
             self.commit_rules();
             self.make_changes()?;
             if self.next_resync.is_some_and(|due| due <= Instant::now()) {
-                self.mirror.ledger.stale = Stale::EVERYTHING;
+                self.driver.reconciler.stale = Stale::EVERYTHING;
                 self.next_resync = self.resync.and_then(|interval| Instant::now().checked_add(interval));
             }
-            let current = self.mirror.refresh()?;
+            let current = self.driver.refresh()?;
             self.report().await;
             self.commit_rules();
-            if self.outlet.is_closed() {
+            if self.updates.is_closed() {
                 return Ok(());
             }
             self.sleep(self.next_due(current)).await?;
@@ -124,25 +128,25 @@ impl Thread {
     }
 
     fn take_orders(&mut self) {
-        if self.mirror.ledger.queue.untried() < BATCH / 2 {
+        if self.driver.reconciler.queue.untried() < BATCH / 2 {
             for _ in 0..BATCH {
-                let Ok(order) = self.inbox.try_recv() else { break };
-                self.obey(order);
+                let Ok(order) = self.orders.try_recv() else { break };
+                self.apply_order(order);
             }
         }
     }
 
-    fn obey(&mut self, order: Order) {
-        let ledger = &mut self.mirror.ledger;
+    fn apply_order(&mut self, order: Order) {
+        let reconciler = &mut self.driver.reconciler;
         let binding = match order {
             Order::Bind(binding) => {
-                ledger.bind(&binding);
+                reconciler.bind(&binding);
                 binding
             }
-            Order::Adjust(binding) if ledger.adjust(&binding) => binding,
+            Order::Adjust(binding) if reconciler.adjust(&binding) => binding,
             Order::Adjust(_) => return,
-            Order::Unbind(address) => return ledger.unbind(address),
-            Order::Renew => return ledger.renew(Instant::now()),
+            Order::Unbind(address) => return reconciler.unbind(address),
+            Order::Renew => return reconciler.renew(Instant::now()),
         };
         self.gateways.iter_mut().for_each(|gateways| gateways.set(binding.address, binding.link, binding.replies));
         match (&mut self.guard, binding.open_ports) {
@@ -155,82 +159,82 @@ impl Thread {
     fn commit_rules(&mut self) {
         self.guard.iter_mut().for_each(Guard::commit);
         if let Some(gateways) = &mut self.gateways {
-            gateways.commit(&self.mirror.ledger.host, std::mem::take(&mut self.mirror.routes_were_read));
+            gateways.commit(&self.driver.reconciler.host, std::mem::take(&mut self.driver.routes_were_read));
         }
     }
 
     fn make_changes(&mut self) -> anyhow::Result<()> {
         let start = Instant::now();
-        while (start.elapsed() < SLICE || self.mirror.ledger.is_mid_move()) && self.mirror.step()? {}
+        while (start.elapsed() < SLICE || self.driver.reconciler.is_mid_move()) && self.driver.step()? {}
         // Renewals join the back of the queue a few at a time: they neither delay real work nor starve.
-        if self.mirror.ledger.is_renewing() && self.next_renewal <= start {
+        if self.driver.reconciler.is_renewing() && self.next_renewal <= start {
             let start = Instant::now();
             // On a starved CPU each pause costs far more than it says, and addresses would expire.
-            let late = self.mirror.ledger.renewal_is_late(start);
-            while self.mirror.ledger.queue_renewal() && self.mirror.step()? {
-                if start.elapsed() >= SLICE || (!late && !self.inbox.is_empty()) {
+            let late = self.driver.reconciler.renewal_is_late(start);
+            while self.driver.reconciler.queue_renewal() && self.driver.step()? {
+                if start.elapsed() >= SLICE || (!late && !self.orders.is_empty()) {
                     break;
                 }
             }
-            while self.mirror.ledger.is_mid_move() && self.mirror.step()? {}
+            while self.driver.reconciler.is_mid_move() && self.driver.step()? {}
             self.next_renewal = if late { start } else { Instant::now() + RENEWAL_PAUSE };
         }
         Ok(())
     }
 
     async fn report(&mut self) {
-        if self.mirror.ledger.host.take_changed() {
+        if self.driver.reconciler.host.take_changed() {
             if let Some(guard) = &mut self.guard {
-                guard.exempt(self.mirror.ledger.host.addresses().collect());
+                guard.exempt(self.driver.reconciler.host.addresses().collect());
                 guard.commit();
             }
-            let network = self.mirror.ledger.host.network();
+            let network = self.driver.reconciler.host.network();
             if network != self.network {
                 log_ports(&self.interfaces, &self.network, &network);
                 self.network = network.clone();
-                self.tell(Notice::Network(network)).await;
+                self.send_update(WorkerUpdate::Network(network)).await;
             }
         }
         // A loss waits until the links have been read, which may explain it.
-        while !self.mirror.ledger.stale.links
-            && let Some(report) = self.mirror.ledger.reports.pop_front()
+        while !self.driver.reconciler.stale.links
+            && let Some(report) = self.driver.reconciler.outputs.pop_front()
         {
             match report {
-                Report::Notice(notice) => self.tell(notice).await,
-                Report::Released(address) if self.mirror.ledger.wants(address) => {}
-                Report::Released(address) => {
+                ReconcilerOutput::Update(update) => self.send_update(update).await,
+                ReconcilerOutput::Released(address) if self.driver.reconciler.wants(address) => {}
+                ReconcilerOutput::Released(address) => {
                     self.guard.iter_mut().for_each(|guard| guard.set(address, None));
                     self.gateways.iter_mut().for_each(|gateways| gateways.release(address));
                 }
-                Report::Warning(text) => warn!("{}", printable(&text)),
+                ReconcilerOutput::Warning(text) => warn!("{}", printable(&text)),
             }
         }
-        self.mirror.ledger.reports.shrink_to(2 * BATCH);
+        self.driver.reconciler.outputs.shrink_to(2 * BATCH);
         let load @ (queued, retries) = self.current_load();
         if load != self.load && self.next_load <= Instant::now() {
             (self.load, self.next_load) = (load, Instant::now() + LOAD_INTERVAL);
-            self.tell(Notice::Load { queued, retries }).await;
+            self.send_update(WorkerUpdate::Load { queued, retries }).await;
         }
     }
 
-    async fn tell(&self, notice: Notice) {
-        _ = self.outlet.send(Ok(notice)).await;
+    async fn send_update(&self, update: WorkerUpdate) {
+        _ = self.updates.send(Ok(update)).await;
     }
 
     fn current_load(&self) -> (usize, u64) {
-        let queue = &self.mirror.ledger.queue;
-        (queue.depth() + self.inbox.len(), queue.retries())
+        let queue = &self.driver.reconciler.queue;
+        (queue.depth() + self.orders.len(), queue.retries())
     }
 
     fn next_due(&self, current: bool) -> Option<Instant> {
-        let (now, ledger) = (Instant::now(), &self.mirror.ledger);
-        if self.mirror.is_blind() {
+        let (now, reconciler) = (Instant::now(), &self.driver.reconciler);
+        if self.driver.is_out_of_sync() {
             return Some(now + DUMP_PAUSE);
         }
         let reasons = [
             (!current).then_some(now + DUMP_PAUSE),
-            ledger.next_due(now),
-            ledger.is_renewing().then_some(self.next_renewal),
+            reconciler.next_due(now),
+            reconciler.is_renewing().then_some(self.next_renewal),
             (self.current_load() != self.load).then_some(self.next_load),
             self.guard.as_ref().and_then(Guard::next_due),
             self.gateways.as_ref().and_then(Gateways::next_due),
@@ -244,7 +248,7 @@ impl Thread {
         if due.is_some_and(|due| due <= Instant::now()) {
             return Ok(());
         }
-        let alarm = async {
+        let timer = async {
             match due {
                 Some(due) => tokio::time::sleep_until(due.into()).await,
                 None => std::future::pending().await,
@@ -252,34 +256,34 @@ impl Thread {
         };
         let rules_changed = async {
             match &self.guard {
-                Some(guard) => guard.disturbed().await,
+                Some(guard) => guard.wait_for_change().await,
                 None => std::future::pending().await,
             }
         };
         let marking_changed = async {
-            match self.gateways.as_ref().and_then(Gateways::doorbell) {
-                Some(doorbell) => doorbell.rung().await,
+            match self.gateways.as_ref().and_then(Gateways::readiness) {
+                Some(readiness) => readiness.wait().await,
                 None => std::future::pending().await,
             }
         };
         let order = tokio::select! {
-            order = self.inbox.recv() => order,
-            news = self.news.rung() => news.map(|()| None)?,
-            news = rules_changed => news.map(|()| None)?,
-            news = marking_changed => news.map(|()| None)?,
-            () = alarm => None,
+            order = self.orders.recv() => order,
+            ready = self.notifications.wait() => ready.map(|()| None)?,
+            ready = rules_changed => ready.map(|()| None)?,
+            ready = marking_changed => ready.map(|()| None)?,
+            () = timer => None,
         };
-        order.into_iter().for_each(|order| self.obey(order));
+        order.into_iter().for_each(|order| self.apply_order(order));
         Ok(())
     }
 }
 
-fn start_guard(settings: &Settings, ledger: &Ledger) -> Option<Guard> {
+fn start_guard(settings: &WorkerSettings, reconciler: &Reconciler) -> Option<Guard> {
     if settings.dry_run {
         return None;
     }
     if settings.port_guard {
-        return Guard::start(|address| ledger.wants(address), ledger.host.addresses().collect());
+        return Guard::start(|address| reconciler.wants(address), reconciler.host.addresses().collect());
     }
     guard::remove().unwrap_or_else(|error| warn!("the port guard is off, but may still filter: {error:#}"));
     None

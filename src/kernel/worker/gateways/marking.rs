@@ -2,18 +2,18 @@
 
 use std::{collections::BTreeSet, io, net::IpAddr};
 
-use super::numbers::{Edit, Gateway, Numbers};
+use super::numbers::{Gateway, MarkEdit, Numbers};
 use crate::{
     kernel::{
-        netlink::{Doorbell, Request},
-        nftables::{Expression, Hook, IPV4, IPV6, IpFamily, Nftables, SetEdit, Table},
+        netlink::{NetlinkRequest, Readiness},
+        nftables::{Expression, Hook, IPV4, IPV6, IpFamily, NftTable, Nftables, SetEdit},
         worker::decode,
     },
     model::gateway::MarkMask,
 };
 
 /// One for each family, because an `inet` table has no `route` chain before Linux 5.2.
-const TABLES: [Table; 2] = [table(IPV4), table(IPV6)];
+const TABLES: [NftTable; 2] = [table(IPV4), table(IPV6)];
 /// After connection tracking and other programs' mangling, and before kube-proxy rewrites the address.
 const PRIORITY: i32 = -140;
 const PREROUTING: Hook = Hook { kind: "filter", number: libc::NF_INET_PRE_ROUTING, priority: PRIORITY };
@@ -22,13 +22,13 @@ const OUTPUT: Hook = Hook { kind: "route", number: libc::NF_INET_LOCAL_OUT, prio
 
 pub struct Marking {
     nftables: Nftables,
-    pub doorbell: Doorbell,
+    pub readiness: Readiness,
 }
 
 impl Marking {
     pub fn open() -> io::Result<Marking> {
         let mut nftables = Nftables::open()?;
-        Ok(Marking { doorbell: nftables.listen(&TABLES)?, nftables })
+        Ok(Marking { readiness: nftables.listen(&TABLES)?, nftables })
     }
 
     pub fn is_damaged(&mut self) -> bool {
@@ -54,15 +54,15 @@ impl Marking {
             self.nftables.install(table(of), |batch| define(batch, of, mask, &gateways))?;
             for (gateway, number) in gateways {
                 let (present, wanted) = (self.addresses(gateway, number)?, numbers.addresses_of(gateway).collect());
-                let edit = |address: &IpAddr| Edit { add: !present.contains(address), address: *address, number };
+                let edit = |address: &IpAddr| MarkEdit { add: !present.contains(address), address: *address, number };
                 self.edit(&Vec::from_iter(present.symmetric_difference(&wanted).map(edit)))?;
             }
         }
         Ok(())
     }
 
-    pub fn edit(&mut self, edits: &[Edit]) -> io::Result<()> {
-        self.nftables.edit(edits.iter().map(|&Edit { add, address, number }| {
+    pub fn edit(&mut self, edits: &[MarkEdit]) -> io::Result<()> {
+        self.nftables.edit(edits.iter().map(|&MarkEdit { add, address, number }| {
             let key = match address {
                 IpAddr::V4(v4) => v4.octets().into(),
                 IpAddr::V6(v6) => v6.octets().into(),
@@ -72,7 +72,7 @@ impl Marking {
     }
 }
 
-fn define(batch: &mut Request, family: IpFamily, mask: MarkMask, gateways: &[(Gateway, u32)]) {
+fn define(batch: &mut NetlinkRequest, family: IpFamily, mask: MarkMask, gateways: &[(Gateway, u32)]) {
     use Expression::{Bits, Connection, Equals, InSet, Meta, SetConnection, SetMeta};
     let (table, meta) = (table(family), |key| Meta { key, word: 0 });
     table.chain(batch, "prerouting", Some(PREROUTING));
@@ -100,8 +100,8 @@ fn define(batch: &mut Request, family: IpFamily, mask: MarkMask, gateways: &[(Ga
     }
 }
 
-const fn table(family: IpFamily) -> Table {
-    Table { family: family.number, name: "extip-gateways" }
+const fn table(family: IpFamily) -> NftTable {
+    NftTable { family: family.number, name: "extip-gateways" }
 }
 
 fn family(address: IpAddr) -> IpFamily {

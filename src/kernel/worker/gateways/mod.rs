@@ -19,9 +19,9 @@ use self::{
     marking::Marking,
     numbers::{Gateway, Numbers},
 };
-use super::{host::Host, kernel::Kernel};
+use super::{host::NodeNetwork, requests::RouteSocket};
 use crate::{
-    kernel::netlink::Doorbell,
+    kernel::netlink::Readiness,
     model::{
         gateway::{MarkMask, Replies},
         network::LinkIndex,
@@ -35,7 +35,7 @@ const REPAIR_PAUSE: Duration = Duration::from_millis(250);
 pub struct Gateways {
     mask: MarkMask,
     numbers: Numbers,
-    kernel: Kernel,
+    kernel: RouteSocket,
     /// Opened when the first gateway is needed. Most nodes never have one.
     marking: Option<Marking>,
     repair_at: Option<Instant>,
@@ -46,7 +46,7 @@ pub struct Gateways {
 
 /// Removes all our routes, rules and marking tables.
 pub fn remove() -> io::Result<()> {
-    routing::apply(&mut Kernel::open()?, MarkMask::DEFAULT, &[], &Host::default())?;
+    routing::apply(&mut RouteSocket::open()?, MarkMask::DEFAULT, &[], &NodeNetwork::default())?;
     // A kernel without nftables has no table either.
     Marking::open().map_or(Ok(()), |mut marking| marking.apply(MarkMask::DEFAULT, &Numbers::default()))
 }
@@ -54,7 +54,7 @@ pub fn remove() -> io::Result<()> {
 impl Gateways {
     /// Takes over what an earlier agent left for the addresses that are still bound, so that no reply goes astray.
     pub fn start(mask: MarkMask, is_bound: impl Fn(IpAddr) -> bool) -> io::Result<Gateways> {
-        let (mut kernel, mut numbers, now) = (Kernel::open()?, Numbers::new(mask.capacity()), Instant::now());
+        let (mut kernel, mut numbers, now) = (RouteSocket::open()?, Numbers::new(mask.capacity()), Instant::now());
         let found = routing::gateways(&mut kernel).unwrap_or_default();
         let has_leftovers = !found.is_empty() || routing::has_rules(&mut kernel).unwrap_or(false);
         let mut marking = has_leftovers.then(Marking::open).and_then(Result::ok);
@@ -84,7 +84,7 @@ impl Gateways {
     }
 
     /// Brings the kernel up to date: what was set since the last call, and any repair that is due.
-    pub fn commit(&mut self, host: &Host, routes_may_have_changed: bool) {
+    pub fn commit(&mut self, host: &NodeNetwork, routes_may_have_changed: bool) {
         let now = Instant::now();
         let is_damaged = self.marking.as_mut().is_some_and(Marking::is_damaged);
         if !self.numbers.is_empty() && (is_damaged || routes_may_have_changed) {
@@ -110,11 +110,11 @@ impl Gateways {
         self.repair_at
     }
 
-    pub fn doorbell(&self) -> Option<&Doorbell> {
-        self.marking.as_ref().map(|marking| &marking.doorbell)
+    pub fn readiness(&self) -> Option<&Readiness> {
+        self.marking.as_ref().map(|marking| &marking.readiness)
     }
 
-    fn repair(&mut self, host: &Host) {
+    fn repair(&mut self, host: &NodeNetwork) {
         let outcome = self.rewrite(host);
         self.last_repair = Instant::now();
         self.repair_at = outcome.is_err().then(|| self.last_repair + self.retries.pause());
@@ -136,7 +136,7 @@ impl Gateways {
         }
     }
 
-    fn rewrite(&mut self, host: &Host) -> io::Result<()> {
+    fn rewrite(&mut self, host: &NodeNetwork) -> io::Result<()> {
         let routed = routing::apply(&mut self.kernel, self.mask, &self.numbers.gateways(), host);
         let marking = match &mut self.marking {
             Some(marking) => marking,

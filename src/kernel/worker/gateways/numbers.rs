@@ -18,7 +18,7 @@ pub struct Numbers {
     capacity: u32,
     addresses: BTreeMap<IpAddr, Gateway>,
     uses: BTreeMap<Gateway, Use>,
-    changes: Changes,
+    changes: NumberChanges,
 }
 
 #[derive(Default)]
@@ -30,16 +30,16 @@ struct Use {
 }
 
 #[derive(Default)]
-pub struct Changes {
+pub struct NumberChanges {
     /// A gateway came or went, so `edits` are not all that has changed.
     pub renumbered: bool,
-    pub edits: Vec<Edit>,
+    pub edits: Vec<MarkEdit>,
     /// Gateways for which no number is free, each named once.
     pub left_without: Vec<Gateway>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Edit {
+pub struct MarkEdit {
     pub add: bool,
     pub address: IpAddr,
     pub number: u32,
@@ -67,11 +67,11 @@ impl Numbers {
         for (gateway, add) in [(before, false), (gateway, true)] {
             let Some(used) = gateway.map(|gateway| self.uses.entry(gateway).or_default()) else { continue };
             used.addresses = if add { used.addresses + 1 } else { used.addresses - 1 };
-            self.changes.edits.extend(used.number.map(|number| Edit { add, address, number }));
+            self.changes.edits.extend(used.number.map(|number| MarkEdit { add, address, number }));
         }
     }
 
-    pub fn take_changes(&mut self) -> Changes {
+    pub fn take_changes(&mut self) -> NumberChanges {
         let before = self.uses.len();
         self.uses.retain(|_, used| used.addresses > 0);
         self.changes.renumbered |= self.uses.len() != before;
@@ -122,8 +122,8 @@ mod tests {
         assert_eq!(numbers.gateways(), [(gateway(1), 2), (gateway(9), 1)]);
 
         numbers.set(address(3), Some(gateway(1)));
-        let Changes { renumbered, edits, left_without } = numbers.take_changes();
-        assert_eq!((renumbered, &edits[..]), (false, &[Edit { add: true, address: address(3), number: 2 }][..]));
+        let NumberChanges { renumbered, edits, left_without } = numbers.take_changes();
+        assert_eq!((renumbered, &edits[..]), (false, &[MarkEdit { add: true, address: address(3), number: 2 }][..]));
         assert_eq!(left_without, []);
 
         numbers.set(address(9), None);

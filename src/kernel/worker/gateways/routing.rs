@@ -17,8 +17,8 @@ use tracing::info;
 use super::numbers::Gateway;
 use crate::{
     kernel::{
-        netlink::Request,
-        worker::{host::Host, kernel::Kernel, mark::PROTOCOL, routes::is_our_rule},
+        netlink::NetlinkRequest,
+        worker::{host::NodeNetwork, mark::PROTOCOL, requests::RouteSocket, routes::is_our_rule},
     },
     model::{gateway::MarkMask, network::LinkIndex},
 };
@@ -51,7 +51,7 @@ struct PolicyRule {
 }
 
 /// The gateways that the kernel has whole tables for, with their numbers.
-pub fn gateways(kernel: &mut Kernel) -> io::Result<Vec<(Gateway, u32)>> {
+pub fn gateways(kernel: &mut RouteSocket) -> io::Result<Vec<(Gateway, u32)>> {
     let routes = our_routes(kernel)?;
     let gateway = |default: &TableRoute| {
         let via = default.via?;
@@ -63,12 +63,17 @@ pub fn gateways(kernel: &mut Kernel) -> io::Result<Vec<(Gateway, u32)>> {
     Ok(routes.iter().filter_map(gateway).collect())
 }
 
-pub fn has_rules(kernel: &mut Kernel) -> io::Result<bool> {
+pub fn has_rules(kernel: &mut RouteSocket) -> io::Result<bool> {
     Ok(!our_rules(kernel)?.is_empty())
 }
 
 /// Leaves the kernel with exactly these gateways. One that fails does not hold up the others.
-pub fn apply(kernel: &mut Kernel, mask: MarkMask, gateways: &[(Gateway, u32)], host: &Host) -> io::Result<()> {
+pub fn apply(
+    kernel: &mut RouteSocket,
+    mask: MarkMask,
+    gateways: &[(Gateway, u32)],
+    host: &NodeNetwork,
+) -> io::Result<()> {
     let (mut routes, mut rules, mut outcome) = (BTreeSet::new(), BTreeSet::new(), Ok(()));
     for &(Gateway { link, router }, number) in gateways {
         let (table, ipv4) = (FIRST_TABLE + number, router.is_ipv4());
@@ -99,7 +104,7 @@ pub fn apply(kernel: &mut Kernel, mask: MarkMask, gateways: &[(Gateway, u32)], h
 }
 
 /// A strict filter would drop the requests, and even ARP: it looks for the way back without our mark.
-fn loosen_reverse_path_filter(kernel: &mut Kernel, link: LinkIndex, host: &Host) -> io::Result<()> {
+fn loosen_reverse_path_filter(kernel: &mut RouteSocket, link: LinkIndex, host: &NodeNetwork) -> io::Result<()> {
     let everywhere = std::fs::read_to_string("/proc/sys/net/ipv4/conf/all/rp_filter")?.trim().parse().ok();
     if kernel.ipv4_option(link, RP_FILTER)?.max(everywhere) == Some(STRICT) {
         kernel.set_ipv4_option(link, RP_FILTER, LOOSE)?;
@@ -108,7 +113,7 @@ fn loosen_reverse_path_filter(kernel: &mut Kernel, link: LinkIndex, host: &Host)
     Ok(())
 }
 
-fn our_routes(kernel: &mut Kernel) -> io::Result<BTreeSet<TableRoute>> {
+fn our_routes(kernel: &mut RouteSocket) -> io::Result<BTreeSet<TableRoute>> {
     let mut routes = BTreeSet::new();
     kernel.each_route(|route, _| {
         if route.protocol == PROTOCOL && (FIRST_TABLE..FIRST_TABLE + 100).contains(&route.table) {
@@ -120,13 +125,14 @@ fn our_routes(kernel: &mut Kernel) -> io::Result<BTreeSet<TableRoute>> {
     Ok(routes)
 }
 
-fn our_rules(kernel: &mut Kernel) -> io::Result<BTreeSet<PolicyRule>> {
+fn our_rules(kernel: &mut RouteSocket) -> io::Result<BTreeSet<PolicyRule>> {
     let mut rules = BTreeSet::new();
-    let dump = kernel.socket.query(Request::new(libc::RTM_GETRULE, NLM_F_DUMP, &RuleHeader::default()), |reply| {
-        if is_our_rule(reply.payload) {
-            rules.extend(RuleMessage::parse(reply.payload).ok().map(PolicyRule::from));
-        }
-    });
+    let dump =
+        kernel.socket.query(NetlinkRequest::new(libc::RTM_GETRULE, NLM_F_DUMP, &RuleHeader::default()), |reply| {
+            if is_our_rule(reply.payload) {
+                rules.extend(RuleMessage::parse(reply.payload).ok().map(PolicyRule::from));
+            }
+        });
     match dump {
         // A kernel without policy routing has no rules.
         Err(error) if error.raw_os_error() != Some(libc::EOPNOTSUPP) => Err(error),
@@ -135,7 +141,7 @@ fn our_rules(kernel: &mut Kernel) -> io::Result<BTreeSet<PolicyRule>> {
 }
 
 impl TableRoute {
-    fn request(self, kind: u16, flags: u16) -> io::Result<Request> {
+    fn request(self, kind: u16, flags: u16) -> io::Result<NetlinkRequest> {
         let route = RouteMessageBuilder::<IpAddr>::new()
             .table_id(self.table)
             .protocol(PROTOCOL.into())
@@ -146,12 +152,12 @@ impl TableRoute {
             Some(via) => route.gateway(via).map_err(io::Error::other)?,
             None => route.scope(RouteScope::Link),
         };
-        Ok(Request::new(kind, flags, &route.build()))
+        Ok(NetlinkRequest::new(kind, flags, &route.build()))
     }
 }
 
 impl PolicyRule {
-    fn request(&self, kind: u16, flags: u16) -> Request {
+    fn request(&self, kind: u16, flags: u16) -> NetlinkRequest {
         let mut message = RuleMessage::default();
         message.header.family = if self.ipv4 { AddressFamily::Inet } else { AddressFamily::Inet6 };
         message.header.action = RuleAction::ToTable;
@@ -163,7 +169,7 @@ impl PolicyRule {
             RuleAttribute::Protocol(PROTOCOL.into()),
         ];
         message.attributes.extend(self.incoming.clone().map(RuleAttribute::Iifname));
-        Request::new(kind, flags, &message)
+        NetlinkRequest::new(kind, flags, &message)
     }
 }
 

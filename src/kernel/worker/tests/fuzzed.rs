@@ -3,11 +3,11 @@
 use crate::{
     fuzz,
     kernel::{
-        netlink::Message,
+        netlink::RawMessage,
         worker::{
             decode::{self, IFA_PROTO, IFLA_INET_CONF},
             mark::PROTOCOL,
-            routes::{NextHopObjects, RouteMessage},
+            routes::{NextHopObjects, UnicastRoute},
         },
     },
 };
@@ -44,18 +44,19 @@ fn samples() -> [(u16, Vec<u8>); 3] {
 
 #[test]
 fn fuzzed_messages_are_read_or_ignored() {
-    let is_event =
-        |kind, payload: &[u8]| decode::event(Message { kind, flags: 0, sequence: 0, port: 0, payload }).is_some();
+    let is_notification = |kind, payload: &[u8]| {
+        decode::notification(RawMessage { kind, flags: 0, sequence: 0, port: 0, payload }).is_some()
+    };
     for (kind, sample) in samples() {
-        assert!(is_event(kind, &sample));
+        assert!(is_notification(kind, &sample));
         fuzz::run(|rng| {
             let payload = fuzz::bytes(rng, &sample);
             let mut objects = NextHopObjects::default();
             objects.add(&payload);
-            let routes = RouteMessage::parse(&payload).map(|route| route.for_choosing_a_link(&objects));
+            let routes = UnicastRoute::parse(&payload).map(|route| route.for_choosing_a_link(&objects));
             assert!(routes.unwrap_or_default().len() <= payload.len() / 8);
             decode::ipv4_option(&payload, decode::PROMOTE_SECONDARIES);
-            is_event(kind, &payload)
+            is_notification(kind, &payload)
         });
     }
 }

@@ -4,38 +4,42 @@ use std::io::ErrorKind;
 
 use netlink_packet_route::link::LinkHeader;
 
-use super::node::{Node, slot};
+use super::node::{TestNode, key};
 use crate::kernel::{
-    netlink::{Heard, Request, sandbox::sandboxed},
+    netlink::{NetlinkRequest, Reception, sandbox::sandboxed},
     worker::{
         decode,
-        facts::{Change, Event, Outcome, Shape},
-        kernel::listen,
+        facts::{AddressChange, AddressOptions, ChangeResult, Notification},
+        requests::listen,
     },
 };
 
 #[test]
 fn the_probe_tells_a_known_attribute_from_an_unknown_one_and_adds_nothing() {
     sandboxed(async {
-        let mut node = Node::new();
+        let mut node = TestNode::new();
         assert!(node.kernel.knows_attribute(decode::IFA_RT_PRIORITY).unwrap());
         // To this kernel, this number is what IFA_PROTO is to an old one.
         assert!(!node.kernel.knows_attribute(1_000).unwrap());
-        assert_eq!(node.addresses().iter().filter(|found| found.slot.address.is_ipv4()).count(), 2);
+        assert_eq!(node.addresses().iter().filter(|found| found.key.address.is_ipv4()).count(), 2);
     });
 }
 
 #[test]
 fn a_refresh_creates_what_is_missing_and_marks_what_is_foreign_but_an_add_does_neither() {
     sandboxed(async {
-        let mut node = Node::new();
+        let mut node = TestNode::new();
         for (missing, foreign) in [("192.0.2.7/32", "192.0.2.2/24"), ("2001:db8::7/128", "2001:db8::2/64")] {
-            let (missing, foreign, shape) = (slot(node.eth, missing), slot(node.eth, foreign), Shape::default());
-            let refused = node.kernel.apply(Change::Add { slot: foreign, lifetime: None, shape });
-            assert!(matches!(refused, Outcome::Refused(_)) && !node.marked().contains(&foreign));
-            for slot in [missing, foreign] {
-                assert_eq!(node.kernel.apply(Change::Refresh { slot, lifetime: None, shape }), Outcome::Done);
-                assert!(node.marked().contains(&slot));
+            let (missing, foreign, options) =
+                (key(node.eth, missing), key(node.eth, foreign), AddressOptions::default());
+            let refused = node.kernel.apply(AddressChange::Add { key: foreign, lifetime: None, options });
+            assert!(matches!(refused, ChangeResult::Refused(_)) && !node.marked().contains(&foreign));
+            for key in [missing, foreign] {
+                assert_eq!(
+                    node.kernel.apply(AddressChange::Refresh { key, lifetime: None, options }),
+                    ChangeResult::Done
+                );
+                assert!(node.marked().contains(&key));
             }
         }
     });
@@ -44,14 +48,14 @@ fn a_refresh_creates_what_is_missing_and_marks_what_is_foreign_but_an_add_does_n
 #[test]
 fn deleting_a_subnets_first_address_takes_the_others_along_unless_we_do_it() {
     sandboxed(async {
-        let mut node = Node::new();
+        let mut node = TestNode::new();
         node.add(node.eth, "192.0.2.3/24");
         node.delete(node.eth, "192.0.2.2/24");
         assert_eq!(node.find("192.0.2.3"), None);
 
         node.add(node.eth, "192.0.2.2/24");
         node.add(node.eth, "192.0.2.3/24");
-        node.kernel.apply(Change::Remove { slot: slot(node.eth, "192.0.2.2/24"), last_on_link: false });
+        node.kernel.apply(AddressChange::Remove { key: key(node.eth, "192.0.2.2/24"), last_on_link: false });
         assert!(node.find("192.0.2.2").is_none() && node.find("192.0.2.3").is_some());
     });
 }
@@ -59,10 +63,10 @@ fn deleting_a_subnets_first_address_takes_the_others_along_unless_we_do_it() {
 #[test]
 fn a_removal_matches_only_the_slot_that_it_names() {
     sandboxed(async {
-        let mut node = Node::new();
+        let mut node = TestNode::new();
         for near_miss in ["192.0.2.2/32", "192.0.2.9/24", "239.1.1.1/32", "2001:db8::2/128"] {
-            let removal = Change::Remove { slot: slot(node.eth, near_miss), last_on_link: false };
-            assert_eq!(node.kernel.apply(removal), Outcome::Absent, "{near_miss}");
+            let removal = AddressChange::Remove { key: key(node.eth, near_miss), last_on_link: false };
+            assert_eq!(node.kernel.apply(removal), ChangeResult::Absent, "{near_miss}");
         }
         assert!(node.find("192.0.2.2").is_some() && node.find("2001:db8::2").is_some());
     });
@@ -71,8 +75,9 @@ fn a_removal_matches_only_the_slot_that_it_names() {
 #[test]
 fn a_request_that_gets_no_answer_is_an_error() {
     sandboxed(async {
-        let mut node = Node::new();
-        let unacknowledged = Request::new(libc::RTM_SETLINK, 0, &LinkHeader { index: node.eth, ..Default::default() });
+        let mut node = TestNode::new();
+        let unacknowledged =
+            NetlinkRequest::new(libc::RTM_SETLINK, 0, &LinkHeader { index: node.eth, ..Default::default() });
         assert!(node.socket.execute(unacknowledged).unwrap_err().to_string().contains("did not answer"));
     });
 }
@@ -80,10 +85,10 @@ fn a_request_that_gets_no_answer_is_an_error() {
 #[test]
 fn a_dump_that_the_list_changed_under_is_an_error() {
     sandboxed(async {
-        let mut node = Node::new();
+        let mut node = TestNode::new();
         (0..2_000).for_each(|n| node.add(node.eth, &format!("10.0.{}.{}/32", n / 256, n % 256)));
         let mut change = Some("10.0.0.0/32");
-        let result = crate::kernel::worker::kernel::Kernel::open().unwrap().addresses(|_| {
+        let result = crate::kernel::worker::requests::RouteSocket::open().unwrap().addresses(|_| {
             change.take().into_iter().for_each(|cidr| node.delete(node.eth, cidr));
         });
         assert_eq!(result.unwrap_err().kind(), ErrorKind::Interrupted);
@@ -93,18 +98,18 @@ fn a_dump_that_the_list_changed_under_is_an_error() {
 #[test]
 fn a_listener_learns_that_it_fell_behind() {
     sandboxed(async {
-        let mut node = Node::new();
+        let mut node = TestNode::new();
         let mut listener = listen().unwrap();
         (0..10_000).for_each(|_| node.take_over(node.eth, "192.0.2.2/24"));
-        assert_eq!(listener.drain(|_| {}).unwrap(), Heard::Overrun);
-        assert_eq!(listener.drain(|_| {}).unwrap(), Heard::All);
+        assert_eq!(listener.drain(|_| {}).unwrap(), Reception::Overrun);
+        assert_eq!(listener.drain(|_| {}).unwrap(), Reception::Complete);
     });
 }
 
 #[test]
 fn of_all_routes_only_a_default_one_or_a_links_subnet_reaches_the_listener() {
     sandboxed(async {
-        let mut node = Node::new();
+        let mut node = TestNode::new();
         let mut listener = listen().unwrap();
         node.route(node.eth, "10.244.0.7/32", None);
         node.route(node.eth, "2001:db8:7::7/128", None);
@@ -113,7 +118,11 @@ fn of_all_routes_only_a_default_one_or_a_links_subnet_reaches_the_listener() {
         node.route(node.eth, "2001:db8:1::/64", None);
         node.route(node.eth, "0.0.0.0/0", Some("192.0.2.9"));
         let mut routes = Vec::new();
-        listener.drain(|news| routes.extend((news.kind == libc::RTM_NEWROUTE).then(|| decode::event(news)))).unwrap();
-        assert_eq!(routes, vec![Some(Event::RoutesChanged); 3]);
+        listener
+            .drain(|notifications| {
+                routes.extend((notifications.kind == libc::RTM_NEWROUTE).then(|| decode::notification(notifications)))
+            })
+            .unwrap();
+        assert_eq!(routes, vec![Some(Notification::RoutesChanged); 3]);
     });
 }

@@ -7,86 +7,86 @@ use std::{
 };
 
 use crate::kernel::worker::{
-    Notice, Settings,
-    facts::{Address, Change, Event, Interface, Outcome, Slot},
-    ledger::{Ledger, Report},
+    WorkerSettings, WorkerUpdate,
+    facts::{AddressChange, AddressKey, ChangeResult, Interface, KernelAddress, Notification},
     mark::Mark,
+    reconciler::{Reconciler, ReconcilerOutput},
 };
 
 pub const LINKS: [u32; 2] = [2, 3];
 
 #[derive(Clone, Copy, Debug)]
-pub struct Entry {
-    pub slot: Slot,
+pub struct FakeAddress {
+    pub key: AddressKey,
     pub marked: bool,
     pub until: Option<Instant>,
 }
 
-pub struct World {
+pub struct FakeKernel {
     pub now: Instant,
-    pub ledger: Ledger,
+    pub reconciler: Reconciler,
     /// In the order of their adding.
-    pub entries: Vec<Entry>,
-    pub news: VecDeque<Event>,
+    pub entries: Vec<FakeAddress>,
+    pub notifications: VecDeque<Notification>,
     /// Out of 100.
     pub failure_rate: u8,
-    pub changes: Vec<Change>,
-    pub notices: Vec<Notice>,
+    pub changes: Vec<AddressChange>,
+    pub updates: Vec<WorkerUpdate>,
     pub warnings: Vec<String>,
     pub random: fastrand::Rng,
 }
 
-impl World {
-    pub fn new(settings: &Settings, seed: u64) -> World {
+impl FakeKernel {
+    pub fn new(settings: &WorkerSettings, seed: u64) -> FakeKernel {
         let now = Instant::now();
-        let mut world = World {
+        let mut fake = FakeKernel {
             now,
-            ledger: Ledger::new(settings, true, now, seed),
+            reconciler: Reconciler::new(settings, true, now, seed),
             entries: Vec::new(),
-            news: VecDeque::new(),
+            notifications: VecDeque::new(),
             failure_rate: 0,
             changes: Vec::new(),
-            notices: Vec::new(),
+            updates: Vec::new(),
             warnings: Vec::new(),
             random: fastrand::Rng::with_seed(seed),
         };
-        world.restart(settings);
-        world
+        fake.restart(settings);
+        fake
     }
 
-    pub fn restart(&mut self, settings: &Settings) {
-        self.ledger = Ledger::new(settings, true, self.now, self.random.u64(..));
+    pub fn restart(&mut self, settings: &WorkerSettings) {
+        self.reconciler = Reconciler::new(settings, true, self.now, self.random.u64(..));
         let link =
             |index| Interface { index, name: format!("eth{index}").into(), carrier: true, ..Interface::default() };
-        self.ledger.compare_links(LINKS.map(link).into());
+        self.reconciler.compare_links(LINKS.map(link).into());
         self.overrun();
     }
 
     /// The waiting notifications are lost, and a dump makes up for them.
     pub fn overrun(&mut self) {
-        self.news.clear();
+        self.notifications.clear();
         let addresses: Vec<_> = self.entries.iter().map(|entry| self.describe(*entry)).collect();
-        let mut comparison = self.ledger.compare_addresses(self.now);
+        let mut comparison = self.reconciler.compare_addresses(self.now);
         addresses.into_iter().for_each(|address| comparison.see(address));
         comparison.finish();
-        self.ledger.stale.addresses = false;
+        self.reconciler.stale.addresses = false;
     }
 
     /// Adds, or replaces in place.
-    pub fn put(&mut self, entry: Entry) {
-        let blocked = self.blocks(entry.slot);
-        match self.entries.iter_mut().find(|old| old.slot == entry.slot) {
+    pub fn put(&mut self, entry: FakeAddress) {
+        let blocked = self.blocks(entry.key);
+        match self.entries.iter_mut().find(|old| old.key == entry.key) {
             Some(old) => *old = entry,
             None if blocked => return,
             None => self.entries.push(entry),
         }
-        self.news.push_back(Event::Address(self.describe(entry)));
+        self.notifications.push_back(Notification::Address(self.describe(entry)));
     }
 
-    pub fn delete(&mut self, slot: Slot) {
-        if self.entry(slot).is_some() {
-            self.entries.retain(|entry| entry.slot != slot);
-            self.news.push_back(Event::AddressGone(slot));
+    pub fn delete(&mut self, key: AddressKey) {
+        if self.entry(key).is_some() {
+            self.entries.retain(|entry| entry.key != key);
+            self.notifications.push_back(Notification::AddressGone(key));
         }
     }
 
@@ -94,30 +94,30 @@ impl World {
     pub fn pass(&mut self, time: Duration) {
         self.now += time;
         let expired = self.entries.iter().filter(|entry| entry.until.is_some_and(|until| until <= self.now));
-        expired.map(|entry| entry.slot).collect::<Vec<_>>().into_iter().for_each(|slot| self.delete(slot));
+        expired.map(|entry| entry.key).collect::<Vec<_>>().into_iter().for_each(|key| self.delete(key));
     }
 
     pub fn step(&mut self) -> bool {
-        while let Some(event) = self.news.pop_front() {
-            self.ledger.observe(event, self.now);
+        while let Some(notification) = self.notifications.pop_front() {
+            self.reconciler.observe(notification, self.now);
         }
-        if self.ledger.stale.addresses {
+        if self.reconciler.stale.addresses {
             self.overrun();
         }
-        let renewing = self.ledger.queue_renewal();
+        let renewing = self.reconciler.queue_renewal();
         let asked = self.now;
-        let change = self.ledger.next_change(asked);
+        let change = self.reconciler.next_change(asked);
         if let Some(change) = change {
             // The request takes a moment to reach the kernel.
             self.pass(Duration::from_millis(20));
             let outcome = self.apply(change);
-            self.ledger.record(change, outcome, asked);
+            self.reconciler.record(change, outcome, asked);
         }
-        for report in self.ledger.reports.drain(..) {
+        for report in self.reconciler.outputs.drain(..) {
             match report {
-                Report::Notice(notice) => self.notices.push(notice),
-                Report::Warning(text) => self.warnings.push(text),
-                Report::Released(_) => {}
+                ReconcilerOutput::Update(update) => self.updates.push(update),
+                ReconcilerOutput::Warning(text) => self.warnings.push(text),
+                ReconcilerOutput::Released(_) => {}
             }
         }
         renewing || change.is_some()
@@ -127,47 +127,47 @@ impl World {
         assert!((0..10_000).any(|_| !self.step()), "the ledger never rests");
     }
 
-    pub fn ours(&self, address: IpAddr) -> Vec<Entry> {
-        self.entries.iter().filter(|entry| entry.marked && entry.slot.address == address).copied().collect()
+    pub fn ours(&self, address: IpAddr) -> Vec<FakeAddress> {
+        self.entries.iter().filter(|entry| entry.marked && entry.key.address == address).copied().collect()
     }
 
-    fn apply(&mut self, change: Change) -> Outcome {
+    fn apply(&mut self, change: AddressChange) -> ChangeResult {
         self.changes.push(change);
-        let existing = self.entry(change.slot());
+        let existing = self.entry(change.key());
         if self.random.u8(..100) < self.failure_rate {
-            return Outcome::Refused("no memory".into());
+            return ChangeResult::Refused("no memory".into());
         }
         assert!(existing.is_none_or(|entry| entry.marked), "{change:?} touches a foreign address");
         match change {
-            Change::Add { slot, .. } if self.blocks(slot) => return Outcome::Refused("exists".into()),
-            Change::Refresh { .. } if existing.is_none() && self.ledger.is_mid_move() => self.write(change),
-            Change::Refresh { .. } if existing.is_none() => panic!("{change:?} brings back an address"),
-            Change::Add { .. } | Change::Refresh { .. } => self.write(change),
-            Change::Remove { .. } if existing.is_none() => return Outcome::Absent,
-            Change::Remove { slot, .. } => self.delete(slot),
+            AddressChange::Add { key, .. } if self.blocks(key) => return ChangeResult::Refused("exists".into()),
+            AddressChange::Refresh { .. } if existing.is_none() && self.reconciler.is_mid_move() => self.write(change),
+            AddressChange::Refresh { .. } if existing.is_none() => panic!("{change:?} brings back an address"),
+            AddressChange::Add { .. } | AddressChange::Refresh { .. } => self.write(change),
+            AddressChange::Remove { .. } if existing.is_none() => return ChangeResult::Absent,
+            AddressChange::Remove { key, .. } => self.delete(key),
         }
-        Outcome::Done
+        ChangeResult::Done
     }
 
-    fn write(&mut self, change: Change) {
-        if let Change::Add { slot, lifetime, .. } | Change::Refresh { slot, lifetime, .. } = change {
+    fn write(&mut self, change: AddressChange) {
+        if let AddressChange::Add { key, lifetime, .. } | AddressChange::Refresh { key, lifetime, .. } = change {
             let until = lifetime.map(|seconds| self.now + Duration::from_secs(seconds.into()));
-            self.put(Entry { slot, marked: true, until });
+            self.put(FakeAddress { key, marked: true, until });
         }
     }
 
-    fn entry(&self, slot: Slot) -> Option<Entry> {
-        self.entries.iter().find(|entry| entry.slot == slot).copied()
+    fn entry(&self, key: AddressKey) -> Option<FakeAddress> {
+        self.entries.iter().find(|entry| entry.key == key).copied()
     }
 
-    fn blocks(&self, slot: Slot) -> bool {
-        let same_but_for_mask = |old: Slot| old.address == slot.address && old.link == slot.link;
-        self.entries.iter().any(|old| old.slot == slot || slot.address.is_ipv6() && same_but_for_mask(old.slot))
+    fn blocks(&self, key: AddressKey) -> bool {
+        let same_but_for_mask = |old: AddressKey| old.address == key.address && old.link == key.link;
+        self.entries.iter().any(|old| old.key == key || key.address.is_ipv6() && same_but_for_mask(old.key))
     }
 
-    fn describe(&self, entry: Entry) -> Address {
+    fn describe(&self, entry: FakeAddress) -> KernelAddress {
         let lifetime = entry.until.map(|until| (until - self.now).as_secs_f64().ceil() as u32);
         let mark = if entry.marked { Mark::Both } else { Mark::None };
-        Address { slot: entry.slot, mark, lifetime, secondary: false, tentative: false, global: true }
+        KernelAddress { key: entry.key, mark, lifetime, secondary: false, tentative: false, global: true }
     }
 }

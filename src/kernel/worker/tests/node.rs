@@ -19,13 +19,13 @@ use rtnetlink::{
 
 use crate::{
     kernel::{
-        netlink::{Request, Socket, attribute},
+        netlink::{NetlinkRequest, Socket, attribute},
         worker::{
-            Binding, Notice, OpenPorts, Order, Settings, Worker,
+            Binding, OpenPorts, Order, Worker, WorkerSettings, WorkerUpdate,
             decode::{IFA_PROTO, IFA_RT_PRIORITY},
-            facts::{Address, Slot},
-            kernel::{Kernel, naming},
+            facts::{AddressKey, KernelAddress},
             mark::{METRIC, Mark, PROTOCOL},
+            requests::{RouteSocket, address_message},
             routes::ROUTE_HEADER,
         },
     },
@@ -36,10 +36,10 @@ use crate::{
 };
 
 pub const LO: LinkIndex = 1;
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Node {
-    pub kernel: Kernel,
+pub struct TestNode {
+    pub kernel: RouteSocket,
     pub socket: Socket,
     /// eth0, with 192.0.2.2/24, 2001:db8::2/64 and a default route in each family.
     pub eth: LinkIndex,
@@ -49,14 +49,14 @@ pub fn ip(text: &str) -> IpAddr {
     text.parse().unwrap()
 }
 
-pub fn slot(link: LinkIndex, cidr: &str) -> Slot {
+pub fn key(link: LinkIndex, cidr: &str) -> AddressKey {
     let cidr: IpNetwork = cidr.parse().unwrap();
-    Slot { address: cidr.ip(), prefix: cidr.prefix(), link }
+    AddressKey { address: cidr.ip(), prefix: cidr.prefix(), link }
 }
 
-pub fn settings(mask4: u8, mask6: u8) -> Settings {
+pub fn settings(mask4: u8, mask6: u8) -> WorkerSettings {
     let lifetime = Duration::from_secs(300);
-    Settings {
+    WorkerSettings {
         interfaces: Vec::new(),
         mask4,
         mask6,
@@ -78,7 +78,7 @@ pub fn binding(link: LinkIndex, address: &str) -> Binding {
     }
 }
 
-pub async fn start(settings: Settings) -> Worker {
+pub async fn start(settings: WorkerSettings) -> Worker {
     Worker::start(settings).await.unwrap().0
 }
 
@@ -88,28 +88,28 @@ pub async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, wait).await.unwrap_or_else(|_| panic!("never: {what}"));
+    tokio::time::timeout(TIMEOUT, wait).await.unwrap_or_else(|_| panic!("never: {what}"));
 }
 
 impl Worker {
     /// The next notice that is about an address.
-    pub async fn verdict(&mut self) -> Notice {
-        self.notice(|notice| !matches!(notice, Notice::Network(_) | Notice::Load { .. })).await
+    pub async fn address_update(&mut self) -> WorkerUpdate {
+        self.update(|update| !matches!(update, WorkerUpdate::Network(_) | WorkerUpdate::Load { .. })).await
     }
 
-    pub async fn notice(&mut self, wanted: impl Fn(&Notice) -> bool) -> Notice {
+    pub async fn update(&mut self, wanted: impl Fn(&WorkerUpdate) -> bool) -> WorkerUpdate {
         loop {
-            let notice = tokio::time::timeout(PATIENCE, self.next()).await.expect("no notice").unwrap();
-            if wanted(&notice) {
-                return notice;
+            let update = tokio::time::timeout(TIMEOUT, self.next()).await.expect("no notice").unwrap();
+            if wanted(&update) {
+                return update;
             }
         }
     }
 
     /// Like dropping the handle, but waits for the thread's last act.
     pub async fn stop(self) {
-        let Worker { orders, notices, .. } = self;
-        drop(notices);
+        let Worker { orders, updates, .. } = self;
+        drop(updates);
         _ = orders.send(Order::Unbind(ip("0.0.0.0"))).await;
         orders.closed().await;
     }
@@ -117,13 +117,14 @@ impl Worker {
     pub async fn bind(&mut self, binding: Binding) {
         let address = binding.address;
         self.order(Order::Bind(binding));
-        assert_eq!(self.verdict().await, Notice::Bound(address));
+        assert_eq!(self.address_update().await, WorkerUpdate::Bound(address));
     }
 }
 
-impl Node {
-    pub fn new() -> Node {
-        let mut node = Node { kernel: Kernel::open().unwrap(), socket: Socket::open(NETLINK_ROUTE).unwrap(), eth: 0 };
+impl TestNode {
+    pub fn new() -> TestNode {
+        let mut node =
+            TestNode { kernel: RouteSocket::open().unwrap(), socket: Socket::open(NETLINK_ROUTE).unwrap(), eth: 0 };
         // A new namespace inherits the host's value.
         for scope in ["all", "default"] {
             std::fs::write(format!("/proc/sys/net/ipv4/conf/{scope}/promote_secondaries"), "0").unwrap();
@@ -140,7 +141,7 @@ impl Node {
     /// A veth pair, both ends up.
     pub fn add_link(&mut self, name: &str) -> LinkIndex {
         let before = self.kernel.interfaces().unwrap();
-        let mut request = Request::new(libc::RTM_NEWLINK, NLM_F_ACK | NLM_F_CREATE, &LinkHeader::default());
+        let mut request = NetlinkRequest::new(libc::RTM_NEWLINK, NLM_F_ACK | NLM_F_CREATE, &LinkHeader::default());
         request.put_text(libc::IFLA_IFNAME, name);
         request.nest(libc::IFLA_LINKINFO, |info| _ = info.put_text(libc::IFLA_INFO_KIND, "veth"));
         self.socket.execute(request).unwrap();
@@ -152,18 +153,18 @@ impl Node {
 
     pub fn delete_link(&mut self, index: LinkIndex) {
         let link = LinkHeader { index, ..LinkHeader::default() };
-        self.socket.execute(Request::new(libc::RTM_DELLINK, NLM_F_ACK, &link)).unwrap();
+        self.socket.execute(NetlinkRequest::new(libc::RTM_DELLINK, NLM_F_ACK, &link)).unwrap();
     }
 
     pub fn set_up(&mut self, index: LinkIndex, up: bool) {
         let flags = if up { LinkFlags::Up } else { LinkFlags::empty() };
         let link = LinkHeader { index, flags, change_mask: LinkFlags::Up, ..LinkHeader::default() };
-        self.socket.execute(Request::new(libc::RTM_SETLINK, NLM_F_ACK, &link)).unwrap();
+        self.socket.execute(NetlinkRequest::new(libc::RTM_SETLINK, NLM_F_ACK, &link)).unwrap();
     }
 
     /// Adds an address as another program would.
     pub fn add(&mut self, link: LinkIndex, cidr: &str) {
-        self.put(slot(link, cidr), NLM_F_CREATE | NLM_F_EXCL, Mark::None);
+        self.put(key(link, cidr), NLM_F_CREATE | NLM_F_EXCL, Mark::None);
     }
 
     pub fn add_marked(&mut self, link: LinkIndex, cidr: &str) {
@@ -171,20 +172,22 @@ impl Node {
     }
 
     pub fn add_with(&mut self, link: LinkIndex, cidr: &str, mark: Mark) {
-        self.put(slot(link, cidr), NLM_F_CREATE | NLM_F_EXCL, mark);
+        self.put(key(link, cidr), NLM_F_CREATE | NLM_F_EXCL, mark);
     }
 
     /// Leaves the address as a kernel would that keeps part of our mark through another program's replace.
     pub fn take_over_leaving(&mut self, link: LinkIndex, cidr: &str, mark: Mark) {
-        self.put(slot(link, cidr), NLM_F_REPLACE, mark);
+        self.put(key(link, cidr), NLM_F_REPLACE, mark);
     }
 
     pub fn take_over(&mut self, link: LinkIndex, cidr: &str) {
-        self.put(slot(link, cidr), NLM_F_REPLACE, Mark::None);
+        self.put(key(link, cidr), NLM_F_REPLACE, Mark::None);
     }
 
     pub fn delete(&mut self, link: LinkIndex, cidr: &str) {
-        self.socket.execute(Request::new(libc::RTM_DELADDR, NLM_F_ACK, &naming(slot(link, cidr)))).unwrap();
+        self.socket
+            .execute(NetlinkRequest::new(libc::RTM_DELADDR, NLM_F_ACK, &address_message(key(link, cidr))))
+            .unwrap();
     }
 
     pub fn route(&mut self, link: LinkIndex, destination: &str, gateway: Option<&str>) {
@@ -198,7 +201,7 @@ impl Node {
             kind: RouteType::Unicast,
             ..RouteHeader::default()
         };
-        let mut request = Request::new(libc::RTM_NEWROUTE, NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE, &header);
+        let mut request = NetlinkRequest::new(libc::RTM_NEWROUTE, NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE, &header);
         request.put(libc::RTA_DST, &octets(destination.ip())).put(libc::RTA_OIF, &link.to_ne_bytes());
         gateway.into_iter().for_each(|gateway| _ = request.put(libc::RTA_GATEWAY, &octets(ip(gateway))));
         self.socket.execute(request).unwrap();
@@ -207,8 +210,8 @@ impl Node {
     /// The main table, less IPv6's link-local routes, which come when the kernel gets round to it.
     pub fn routes(&mut self) -> Vec<Vec<Option<Vec<u8>>>> {
         let mut routes = Vec::new();
-        let request = Request::new(libc::RTM_GETROUTE, NLM_F_DUMP, &RouteHeader::default());
-        let read = |reply: crate::kernel::netlink::Message| {
+        let request = NetlinkRequest::new(libc::RTM_GETROUTE, NLM_F_DUMP, &RouteHeader::default());
+        let read = |reply: crate::kernel::netlink::RawMessage| {
             let field = |kind| attribute(&reply.payload[ROUTE_HEADER..], kind).map(<[u8]>::to_vec);
             let link_local = field(libc::RTA_DST).is_some_and(|to| to.starts_with(&[0xfe, 0x80]));
             if reply.payload[4] == libc::RT_TABLE_MAIN && !link_local {
@@ -219,7 +222,7 @@ impl Node {
         routes
     }
 
-    pub fn addresses(&mut self) -> Vec<Address> {
+    pub fn addresses(&mut self) -> Vec<KernelAddress> {
         loop {
             let mut addresses = Vec::new();
             match self.kernel.addresses(|address| addresses.push(address)) {
@@ -229,19 +232,19 @@ impl Node {
         }
     }
 
-    pub fn find(&mut self, address: &str) -> Option<Address> {
-        self.addresses().into_iter().find(|found| found.slot.address == ip(address))
+    pub fn find(&mut self, address: &str) -> Option<KernelAddress> {
+        self.addresses().into_iter().find(|found| found.key.address == ip(address))
     }
 
-    pub fn marked(&mut self) -> Vec<Slot> {
+    pub fn marked(&mut self) -> Vec<AddressKey> {
         let mut marked: Vec<_> =
-            self.addresses().iter().filter(|found| found.mark == Mark::Both).map(|found| found.slot).collect();
+            self.addresses().iter().filter(|found| found.mark == Mark::Both).map(|found| found.key).collect();
         marked.sort();
         marked
     }
 
     pub fn first_ipv4(&mut self, link: LinkIndex) -> IpAddr {
-        self.addresses().iter().map(|found| found.slot).find(|slot| slot.link == link).unwrap().address
+        self.addresses().iter().map(|found| found.key).find(|key| key.link == link).unwrap().address
     }
 
     pub fn source_for(&self, destination: &str) -> Option<IpAddr> {
@@ -254,8 +257,8 @@ impl Node {
         eventually("the address is usable", || self.find(address).is_some_and(|found| !found.tentative)).await;
     }
 
-    fn put(&mut self, slot: Slot, mode: u16, mark: Mark) {
-        let mut request = Request::new(libc::RTM_NEWADDR, NLM_F_ACK | mode, &naming(slot));
+    fn put(&mut self, key: AddressKey, mode: u16, mark: Mark) {
+        let mut request = NetlinkRequest::new(libc::RTM_NEWADDR, NLM_F_ACK | mode, &address_message(key));
         let mut flags = AddressFlags::Nodad;
         if mark != Mark::None {
             flags |= AddressFlags::Noprefixroute;

@@ -16,26 +16,28 @@ use std::{
 use ipnetwork::IpNetwork;
 
 pub use self::drift::Stale;
-use super::{Binding, Found, Notice, Settings, facts::Slot, fights::Fights, host::Host};
+use super::{
+    Binding, Found, WorkerSettings, WorkerUpdate, facts::AddressKey, host::NodeNetwork, removals::RemovalBackoff,
+};
 use crate::{
     model::{Name, network::LinkIndex},
-    queue::{Job, Queue, Ticket},
+    queue::{AddressJob, JobAttempt, JobQueue},
     support::compact::CompactMap,
 };
 
-pub struct Ledger {
-    pub host: Host,
+pub struct Reconciler {
+    pub host: NodeNetwork,
     /// What has to be read from the kernel again.
     pub stale: Stale,
     /// Links whose last IPv4 address was ours, and expired or was removed by someone else.
     pub emptied_links: BTreeSet<LinkIndex>,
-    pub reports: VecDeque<Report>,
-    pub queue: Queue,
-    wanted: CompactMap<IpAddr, Want>,
+    pub outputs: VecDeque<ReconcilerOutput>,
+    pub queue: JobQueue,
+    wanted: CompactMap<IpAddr, Desired>,
     /// Every address in the kernel that carries our mark.
-    held: CompactMap<Slot, Held>,
-    current: Option<Ticket>,
-    fights: Fights,
+    held: CompactMap<AddressKey, Held>,
+    current: Option<JobAttempt>,
+    removal_backoff: RemovalBackoff,
     renewal: Option<Renewal>,
     /// The expiry that all expiring addresses share.
     expiry: Instant,
@@ -43,26 +45,26 @@ pub struct Ledger {
     /// False until the first full look at the kernel, whose marked addresses are kept.
     started: bool,
     kernel_keeps_protocol: bool,
-    settings: Settings,
+    settings: WorkerSettings,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Report {
-    Notice(Notice),
+pub enum ReconcilerOutput {
+    Update(WorkerUpdate),
     /// The address is neither wanted nor in the kernel any more.
     Released(IpAddr),
     Warning(String),
 }
 
 #[derive(Clone, Copy)]
-struct Want {
+struct Desired {
     link: LinkIndex,
     prefix: u8,
     expires: bool,
     /// We may put it there although no copy of it is in the kernel.
     create: bool,
     /// `Bound` is owed.
-    answer: bool,
+    owes_bound: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -73,34 +75,34 @@ struct Held {
     misplaced: bool,
     /// An earlier version added it, and it has yet to get the whole mark.
     lacks_metric: bool,
-    sighting: drift::Sighting,
+    in_dump: drift::DumpFlags,
 }
 
 /// Tenths of a second since the ledger's epoch: a quarter of an `Instant`'s size.
 type Tick = u32;
-const FOR_EVER: Tick = Tick::MAX;
+const FOREVER: Tick = Tick::MAX;
 
 /// A walk over the held addresses.
 struct Renewal {
-    after: Option<Slot>,
+    after: Option<AddressKey>,
     /// The expiry moved during the walk, so another must follow.
     again: bool,
     /// From then on the walk is late, and may no longer take its time.
     late_at: Instant,
 }
 
-impl Ledger {
-    pub fn new(settings: &Settings, kernel_keeps_protocol: bool, now: Instant, seed: u64) -> Ledger {
-        Ledger {
-            host: Host::new(&settings.interfaces),
+impl Reconciler {
+    pub fn new(settings: &WorkerSettings, kernel_keeps_protocol: bool, now: Instant, seed: u64) -> Reconciler {
+        Reconciler {
+            host: NodeNetwork::new(&settings.interfaces),
             stale: Stale::EVERYTHING,
             emptied_links: BTreeSet::new(),
-            reports: VecDeque::new(),
-            queue: Queue::new(seed),
+            outputs: VecDeque::new(),
+            queue: JobQueue::new(seed),
             wanted: CompactMap::default(),
             held: CompactMap::default(),
             current: None,
-            fights: Fights::default(),
+            removal_backoff: RemovalBackoff::default(),
             renewal: None,
             expiry: now,
             epoch: now,
@@ -111,22 +113,22 @@ impl Ledger {
     }
 
     pub fn bind(&mut self, binding: &Binding) {
-        let want = Want { create: true, answer: true, ..self.want_for(binding) };
-        self.wanted.insert(binding.address, want);
-        self.queue.push(want.slot(binding.address).cidr(), Job::Add);
+        let desired = Desired { create: true, owes_bound: true, ..self.desired_for(binding) };
+        self.wanted.insert(binding.address, desired);
+        self.queue.push(desired.key(binding.address).cidr(), AddressJob::Add);
     }
 
     /// Returns false, and does nothing, if the address is neither bound nor being bound.
     pub fn adjust(&mut self, binding: &Binding) -> bool {
-        let Some(&Want { create, answer, .. }) = self.wanted.get(&binding.address) else { return false };
-        self.wanted.insert(binding.address, Want { create, answer, ..self.want_for(binding) });
+        let Some(&Desired { create, owes_bound, .. }) = self.wanted.get(&binding.address) else { return false };
+        self.wanted.insert(binding.address, Desired { create, owes_bound, ..self.desired_for(binding) });
         self.reconsider(binding.address);
         true
     }
 
     pub fn unbind(&mut self, address: IpAddr) {
-        if let Some(want) = self.wanted.remove(&address) {
-            self.queue.push(want.slot(address).cidr(), Job::Delete);
+        if let Some(desired) = self.wanted.remove(&address) {
+            self.queue.push(desired.key(address).cidr(), AddressJob::Delete);
         }
     }
 
@@ -152,86 +154,91 @@ impl Ledger {
         if self.current.is_some() || self.queue.untried() > 0 {
             return Some(now);
         }
-        self.queue.next_retry().into_iter().chain(self.fights.over()).min()
+        self.queue.next_retry().into_iter().chain(self.removal_backoff.over()).min()
     }
 
     pub fn found(&self) -> Vec<Found> {
-        self.wanted.iter().map(|(address, want)| Found { address, link: want.link, expires: want.expires }).collect()
+        self.wanted
+            .iter()
+            .map(|(address, desired)| Found { address, link: desired.link, expires: desired.expires })
+            .collect()
     }
 
     pub fn marked(&self) -> Vec<(IpNetwork, Name)> {
-        self.held.keys().map(|slot| (slot.cidr(), self.host.link_name(slot.link))).collect()
+        self.held.keys().map(|key| (key.cidr(), self.host.link_name(key.link))).collect()
     }
 
     pub fn wants(&self, address: IpAddr) -> bool {
         self.wanted.contains_key(&address)
     }
 
-    fn want_for(&self, binding: &Binding) -> Want {
+    fn desired_for(&self, binding: &Binding) -> Desired {
         let (mask, host_mask) =
             if binding.address.is_ipv4() { (self.settings.mask4, 32) } else { (self.settings.mask6, 128) };
         // On loopback the kernel would answer for the whole subnet.
         let loopback = self.host.link(binding.link).is_some_and(|link| link.loopback);
         let prefix = if loopback { host_mask } else { mask.min(host_mask) };
-        Want { link: binding.link, prefix, expires: binding.expires, create: false, answer: false }
+        Desired { link: binding.link, prefix, expires: binding.expires, create: false, owes_bound: false }
     }
 
     /// Queues the job that makes the kernel's copies of `address` what is wanted.
     fn reconsider(&mut self, address: IpAddr) {
-        let wanted = self.wanted.get(&address).map(|want| (want.slot(address), Job::Add));
-        if let Some((slot, job)) = wanted.or_else(|| self.copies(address).next().map(|(slot, _)| (slot, Job::Delete))) {
-            self.queue.ensure(slot.cidr(), job);
+        let wanted = self.wanted.get(&address).map(|desired| (desired.key(address), AddressJob::Add));
+        if let Some((key, job)) =
+            wanted.or_else(|| self.copies(address).next().map(|(key, _)| (key, AddressJob::Delete)))
+        {
+            self.queue.ensure(key.cidr(), job);
         }
     }
 
     /// Forgets the address, and says so.
     fn lose(&mut self, address: IpAddr) {
-        if let Some(want) = self.wanted.remove(&address) {
-            self.reports.push_back(Report::Notice(Notice::Lost(address)));
-            self.queue.push(want.slot(address).cidr(), Job::Delete);
+        if let Some(desired) = self.wanted.remove(&address) {
+            self.outputs.push_back(ReconcilerOutput::Update(WorkerUpdate::Lost(address)));
+            self.queue.push(desired.key(address).cidr(), AddressJob::Delete);
             // The link may be the cause, and its own notification may come later.
             self.stale.links = true;
             self.stale.routes = true;
         }
     }
 
-    fn copies(&self, address: IpAddr) -> impl Iterator<Item = (Slot, Held)> {
-        let from = self.held.iter_from(Included(Slot { address, prefix: 0, link: 0 }));
-        from.take_while(move |(slot, _)| slot.address == address).map(|(slot, held)| (slot, *held))
+    fn copies(&self, address: IpAddr) -> impl Iterator<Item = (AddressKey, Held)> {
+        let from = self.held.iter_from(Included(AddressKey { address, prefix: 0, link: 0 }));
+        from.take_while(move |(key, _)| key.address == address).map(|(key, held)| (key, *held))
     }
 
-    fn is_last_ipv4_on_link(&self, slot: Slot) -> bool {
-        slot.address.is_ipv4()
-            && self.host.ipv4_on(slot.link).next().is_none()
-            && !self.holds_ipv4_on(slot.link, Some(slot))
+    fn is_last_ipv4_on_link(&self, key: AddressKey) -> bool {
+        key.address.is_ipv4()
+            && self.host.ipv4_on(key.link).next().is_none()
+            && !self.holds_ipv4_on(key.link, Some(key))
     }
 
-    fn holds_ipv4_on(&self, link: LinkIndex, apart_from: Option<Slot>) -> bool {
-        let mut ipv4 = self.held.keys().take_while(|slot| slot.address.is_ipv4());
-        ipv4.any(|slot| slot.link == link && Some(slot) != apart_from)
+    fn holds_ipv4_on(&self, link: LinkIndex, apart_from: Option<AddressKey>) -> bool {
+        let mut ipv4 = self.held.keys().take_while(|key| key.address.is_ipv4());
+        ipv4.any(|key| key.link == link && Some(key) != apart_from)
     }
 
     fn tick(&self, time: Instant) -> Tick {
-        Tick::try_from(time.saturating_duration_since(self.epoch).as_millis() / 100).unwrap_or(FOR_EVER - 1)
+        Tick::try_from(time.saturating_duration_since(self.epoch).as_millis() / 100).unwrap_or(FOREVER - 1)
     }
 
     fn tick_after(&self, now: Instant, seconds: Option<u32>) -> Tick {
-        seconds.map_or(FOR_EVER, |seconds| self.tick(now).saturating_add(seconds.saturating_mul(10)).min(FOR_EVER - 1))
+        seconds.map_or(FOREVER, |seconds| self.tick(now).saturating_add(seconds.saturating_mul(10)).min(FOREVER - 1))
     }
 }
 
-impl Want {
-    fn slot(self, address: IpAddr) -> Slot {
-        Slot { address, prefix: self.prefix, link: self.link }
+impl Desired {
+    fn key(self, address: IpAddr) -> AddressKey {
+        AddressKey { address, prefix: self.prefix, link: self.link }
     }
 }
 
 impl Held {
     fn until(until: Tick) -> Held {
-        Held { until, misplaced: false, lacks_metric: false, sighting: drift::Sighting::default() }
+        Held { until, misplaced: false, lacks_metric: false, in_dump: drift::DumpFlags::default() }
     }
 
     fn expires(self) -> bool {
-        self.until != FOR_EVER
+        self.until != FOREVER
     }
 }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Outbox {
+pub struct PendingOrders {
     waiting: CompactMap<IpAddr, Waiting>,
     /// Orders leave round robin, so that a busy address starves no other.
     last_sent: Option<IpAddr>,
@@ -25,7 +25,7 @@ enum Waiting {
     Unbind,
 }
 
-impl Outbox {
+impl PendingOrders {
     pub fn push(&mut self, order: Order) {
         match order {
             Order::Renew => self.renew = true,
@@ -102,19 +102,19 @@ mod tests {
             ([Bind(first), unbind.clone()], unbind),
             ([Renew, Renew], Renew),
         ] {
-            let mut outbox = Outbox::default();
-            orders.into_iter().for_each(|order| outbox.push(order));
-            assert_eq!((outbox.pop(), outbox.pop()), (Some(merged), None));
+            let mut pending = PendingOrders::default();
+            orders.into_iter().for_each(|order| pending.push(order));
+            assert_eq!((pending.pop(), pending.pop()), (Some(merged), None));
         }
     }
 
     #[test]
     fn a_busy_address_starves_no_other() {
-        let mut outbox = Outbox::default();
-        outbox.push(Bind(binding(1, 1, All)));
-        outbox.push(Bind(binding(2, 1, All)));
-        outbox.pop();
-        outbox.push(Bind(binding(1, 1, All)));
-        assert_eq!(outbox.pop(), Some(Bind(binding(2, 1, All))));
+        let mut pending = PendingOrders::default();
+        pending.push(Bind(binding(1, 1, All)));
+        pending.push(Bind(binding(2, 1, All)));
+        pending.pop();
+        pending.push(Bind(binding(1, 1, All)));
+        assert_eq!(pending.pop(), Some(Bind(binding(2, 1, All))));
     }
 }

@@ -8,42 +8,43 @@ use std::{
 use anyhow::{Context, ensure};
 
 use super::{
-    Settings, decode,
-    facts::{Outcome, Route},
-    kernel::{self, Kernel},
-    ledger::{Ledger, Report, Stale},
+    WorkerSettings, decode,
+    facts::{ChangeResult, LinkRoute},
+    reconciler::{Reconciler, ReconcilerOutput, Stale},
+    requests::{self, RouteSocket},
 };
-use crate::kernel::netlink::{Doorbell, Heard, Socket};
+use crate::kernel::netlink::{Readiness, Reception, Socket};
 
 /// The wait before a dump that the kernel interrupted is tried again.
 pub const DUMP_PAUSE: Duration = Duration::from_millis(10);
 const DUMP_ATTEMPTS: usize = 500;
 
-pub struct Mirror {
-    pub ledger: Ledger,
+pub struct Driver {
+    pub reconciler: Reconciler,
     /// The routes were read again, so those that we have laid may need repair.
     pub routes_were_read: bool,
-    kernel: Kernel,
+    kernel: RouteSocket,
     listener: Socket,
     /// Notifications were lost, so no mark can be trusted before the next dump.
-    blind: bool,
+    out_of_sync: bool,
     dry_run: bool,
     /// The routes as the kernel last listed them. We hear of each change to these, so the copy is current.
-    routes: Vec<(Route, Vec<u8>)>,
+    routes: Vec<(LinkRoute, Vec<u8>)>,
 }
 
-impl Mirror {
-    pub fn open(settings: &Settings) -> anyhow::Result<Mirror> {
+impl Driver {
+    pub fn open(settings: &WorkerSettings) -> anyhow::Result<Driver> {
         // Listening starts first, so that nothing falls between the dump and the notifications.
-        let listener = kernel::listen().context("cannot listen to the kernel over netlink")?;
-        let mut kernel = Kernel::open().context("cannot open a netlink socket")?;
+        let listener = requests::listen().context("cannot listen to the kernel over netlink")?;
+        let mut kernel = RouteSocket::open().context("cannot open a netlink socket")?;
         // Asking takes NET_ADMIN. Without that nothing can be changed, so the lenient answer does no harm.
         let keeps_protocol = kernel.knows_attribute(decode::IFA_PROTO).unwrap_or(false);
-        let ledger = Ledger::new(settings, keeps_protocol, Instant::now(), fastrand::u64(..));
+        let reconciler = Reconciler::new(settings, keeps_protocol, Instant::now(), fastrand::u64(..));
         let (dry_run, routes) = (settings.dry_run, Vec::new());
-        let mut mirror = Mirror { ledger, routes_were_read: false, kernel, listener, blind: true, dry_run, routes };
-        mirror.insist()?;
-        Ok(mirror)
+        let mut driver =
+            Driver { reconciler, routes_were_read: false, kernel, listener, out_of_sync: true, dry_run, routes };
+        driver.refresh_until_complete()?;
+        Ok(driver)
     }
 
     /// Reads the notifications, and whatever they made stale. Returns false if a dump has to be tried again.
@@ -60,35 +61,37 @@ impl Mirror {
     pub fn step(&mut self) -> anyhow::Result<bool> {
         self.listen().context("cannot read the kernel's notifications")?;
         let now = Instant::now();
-        let Some(change) = (!self.blind).then(|| self.ledger.next_change(now)).flatten() else { return Ok(false) };
-        let outcome = if self.dry_run { Outcome::Done } else { self.kernel.apply(change) };
-        self.ledger.record(change, outcome, now);
+        let Some(change) = (!self.out_of_sync).then(|| self.reconciler.next_change(now)).flatten() else {
+            return Ok(false);
+        };
+        let outcome = if self.dry_run { ChangeResult::Done } else { self.kernel.apply(change) };
+        self.reconciler.record(change, outcome, now);
         Ok(true)
     }
 
-    pub fn doorbell(&self) -> anyhow::Result<Doorbell> {
-        self.listener.doorbell().context("cannot wait on a netlink socket")
+    pub fn readiness(&self) -> anyhow::Result<Readiness> {
+        self.listener.readiness().context("cannot wait on a netlink socket")
     }
 
-    pub fn is_blind(&self) -> bool {
-        self.blind
+    pub fn is_out_of_sync(&self) -> bool {
+        self.out_of_sync
     }
 
     /// Tries once to remove each marked address, and returns the errors.
     pub fn remove_all(&mut self) -> anyhow::Result<Vec<String>> {
-        self.ledger.found().iter().for_each(|found| self.ledger.unbind(found.address));
+        self.reconciler.found().iter().for_each(|found| self.reconciler.unbind(found.address));
         loop {
             while self.step()? {}
-            if !self.blind {
+            if !self.out_of_sync {
                 break;
             }
-            self.insist()?;
+            self.refresh_until_complete()?;
         }
-        let warning = |report| if let Report::Warning(text) = report { Some(text) } else { None };
-        Ok(self.ledger.reports.drain(..).filter_map(warning).collect())
+        let warning = |report| if let ReconcilerOutput::Warning(text) = report { Some(text) } else { None };
+        Ok(self.reconciler.outputs.drain(..).filter_map(warning).collect())
     }
 
-    fn insist(&mut self) -> anyhow::Result<()> {
+    fn refresh_until_complete(&mut self) -> anyhow::Result<()> {
         let mut attempts = 1;
         while !self.refresh()? {
             ensure!(attempts < DUMP_ATTEMPTS, "the node's links and addresses change too fast to be read");
@@ -99,43 +102,43 @@ impl Mirror {
     }
 
     fn listen(&mut self) -> io::Result<()> {
-        let heard = self.listener.drain(|message| {
-            if let Some(event) = decode::event(message) {
-                self.ledger.observe(event, Instant::now());
+        let reception = self.listener.drain(|message| {
+            if let Some(notification) = decode::notification(message) {
+                self.reconciler.observe(notification, Instant::now());
             }
         })?;
-        if heard == Heard::Overrun {
-            self.blind = true;
-            self.ledger.stale = Stale::EVERYTHING;
+        if reception == Reception::Overrun {
+            self.out_of_sync = true;
+            self.reconciler.stale = Stale::EVERYTHING;
         }
         Ok(())
     }
 
     fn read_stale(&mut self) -> io::Result<()> {
-        if self.ledger.stale.addresses {
+        if self.reconciler.stale.addresses {
             // An address on a link that is not known yet would be passed over.
-            self.ledger.compare_links(self.kernel.interfaces()?);
-            self.ledger.stale.links = false;
-            let mut comparison = self.ledger.compare_addresses(Instant::now());
+            self.reconciler.compare_links(self.kernel.interfaces()?);
+            self.reconciler.stale.links = false;
+            let mut comparison = self.reconciler.compare_addresses(Instant::now());
             self.kernel.addresses(|address| comparison.see(address))?;
             comparison.finish();
-            self.ledger.stale.addresses = false;
-            self.blind = false;
+            self.reconciler.stale.addresses = false;
+            self.out_of_sync = false;
         }
-        if self.ledger.stale.links {
-            self.ledger.compare_links(self.kernel.interfaces()?);
-            self.ledger.stale.links = false;
+        if self.reconciler.stale.links {
+            self.reconciler.compare_links(self.kernel.interfaces()?);
+            self.reconciler.stale.links = false;
         }
-        if self.ledger.stale.routes {
+        if self.reconciler.stale.routes {
             self.read_routes()?;
-            self.ledger.stale.routes = false;
+            self.reconciler.stale.routes = false;
         }
         Ok(())
     }
 
     /// Routes that went only because an address of ours did are put back first.
     fn read_routes(&mut self) -> io::Result<()> {
-        let emptied = std::mem::take(&mut self.ledger.emptied_links);
+        let emptied = std::mem::take(&mut self.reconciler.emptied_links);
         // A subnet comes before the default route, whose gateway it makes reachable.
         self.routes.sort_by_key(|(route, _)| route.gateway.is_some());
         for (route, message) in &self.routes {
@@ -144,7 +147,7 @@ impl Mirror {
             }
         }
         self.routes = self.kernel.routes()?;
-        self.ledger.host.set_routes(self.routes.iter().map(|(route, _)| *route).collect());
+        self.reconciler.host.set_routes(self.routes.iter().map(|(route, _)| *route).collect());
         self.routes_were_read = true;
         Ok(())
     }

@@ -16,18 +16,18 @@ use socket2::SockFilter;
 
 use super::{
     decode::{self, IFA_RT_PRIORITY, IFLA_INET_CONF, PROMOTE_SECONDARIES},
-    facts::{Address, Change, Interface, Outcome, Route, Shape, Slot},
+    facts::{AddressChange, AddressKey, AddressOptions, ChangeResult, Interface, KernelAddress, LinkRoute},
     mark::{METRIC, PROTOCOL},
-    routes::{NEXT_HOP_HEADER, NextHopObjects, ROUTE_HEADER, RTM_GETNEXTHOP, RouteMessage},
+    routes::{NEXT_HOP_HEADER, NextHopObjects, ROUTE_HEADER, RTM_GETNEXTHOP, UnicastRoute},
 };
 use crate::{
-    kernel::netlink::{Request, Socket},
+    kernel::netlink::{NetlinkRequest, Socket},
     model::network::LinkIndex,
 };
 
 const RTNH_F_ONLINK: u32 = 4;
 
-pub struct Kernel {
+pub struct RouteSocket {
     pub socket: Socket,
 }
 
@@ -69,9 +69,9 @@ pub fn listen() -> io::Result<Socket> {
     Ok(listener)
 }
 
-impl Kernel {
-    pub fn open() -> io::Result<Kernel> {
-        Ok(Kernel { socket: Socket::open(NETLINK_ROUTE)? })
+impl RouteSocket {
+    pub fn open() -> io::Result<RouteSocket> {
+        Ok(RouteSocket { socket: Socket::open(NETLINK_ROUTE)? })
     }
 
     /// Asks for no address on no link, with an empty attribute. A kernel that knows the attribute objects to
@@ -79,7 +79,7 @@ impl Kernel {
     pub fn knows_attribute(&mut self, kind: u16) -> io::Result<bool> {
         let mut nothing = AddressMessage::default();
         nothing.header.family = AddressFamily::Inet;
-        let mut request = Request::new(libc::RTM_NEWADDR, NLM_F_ACK | NLM_F_EXCL, &nothing);
+        let mut request = NetlinkRequest::new(libc::RTM_NEWADDR, NLM_F_ACK | NLM_F_EXCL, &nothing);
         request.put(kind, &[]);
         match self.socket.execute(request) {
             Err(error) if error.raw_os_error() == Some(libc::ERANGE) => Ok(true),
@@ -90,19 +90,19 @@ impl Kernel {
 
     pub fn interfaces(&mut self) -> io::Result<Vec<Interface>> {
         let mut interfaces = Vec::new();
-        let request = Request::new(libc::RTM_GETLINK, NLM_F_DUMP, &LinkHeader::default());
+        let request = NetlinkRequest::new(libc::RTM_GETLINK, NLM_F_DUMP, &LinkHeader::default());
         self.socket.query(request, |reply| interfaces.extend(decode::interface(reply.payload)))?;
         Ok(interfaces)
     }
 
     /// Streams every address, each link's in the kernel's order.
-    pub fn addresses(&mut self, mut each: impl FnMut(Address)) -> io::Result<()> {
-        let request = Request::new(libc::RTM_GETADDR, NLM_F_DUMP, &AddressMessage::default());
+    pub fn addresses(&mut self, mut each: impl FnMut(KernelAddress)) -> io::Result<()> {
+        let request = NetlinkRequest::new(libc::RTM_GETADDR, NLM_F_DUMP, &AddressMessage::default());
         self.socket.query(request, |reply| decode::address(reply.payload).into_iter().for_each(&mut each))
     }
 
     /// The routes that decide which link an address belongs on, each with its message.
-    pub fn routes(&mut self) -> io::Result<Vec<(Route, Vec<u8>)>> {
+    pub fn routes(&mut self) -> io::Result<Vec<(LinkRoute, Vec<u8>)>> {
         let mut objects = None;
         loop {
             let (mut routes, mut needs_objects) = (Vec::new(), false);
@@ -114,19 +114,19 @@ impl Kernel {
             if !needs_objects || objects.is_some() {
                 return Ok(routes);
             }
-            let (found, mut request) = (objects.insert(NextHopObjects::default()), Request::default());
+            let (found, mut request) = (objects.insert(NextHopObjects::default()), NetlinkRequest::default());
             request.message(RTM_GETNEXTHOP, NLM_F_DUMP, &[0; NEXT_HOP_HEADER]);
             self.socket.query(request, |reply| found.add(reply.payload))?;
         }
     }
 
     /// Streams the unicast routes of every table, each with its bytes.
-    pub fn each_route(&mut self, mut each: impl FnMut(RouteMessage, &[u8])) -> io::Result<()> {
+    pub fn each_route(&mut self, mut each: impl FnMut(UnicastRoute, &[u8])) -> io::Result<()> {
         for (address_family, ipv4) in [(AddressFamily::Inet, true), (AddressFamily::Inet6, false)] {
             let filter = RouteHeader { address_family, table: 0, kind: RouteType::Unicast, ..RouteHeader::default() };
-            let dump = self.socket.query(Request::new(libc::RTM_GETROUTE, NLM_F_DUMP, &filter), |reply| {
+            let dump = self.socket.query(NetlinkRequest::new(libc::RTM_GETROUTE, NLM_F_DUMP, &filter), |reply| {
                 // A kernel without IPv6 answers for every family that it has.
-                if let Some(route) = RouteMessage::parse(reply.payload).filter(|it| it.destination.is_ipv4() == ipv4) {
+                if let Some(route) = UnicastRoute::parse(reply.payload).filter(|it| it.destination.is_ipv4() == ipv4) {
                     each(route, reply.payload);
                 }
             });
@@ -138,45 +138,45 @@ impl Kernel {
         Ok(())
     }
 
-    pub fn apply(&mut self, change: Change) -> Outcome {
-        let removal = matches!(change, Change::Remove { .. });
+    pub fn apply(&mut self, change: AddressChange) -> ChangeResult {
+        let removal = matches!(change, AddressChange::Remove { .. });
         match self.try_apply(change) {
-            Ok(()) => Outcome::Done,
+            Ok(()) => ChangeResult::Done,
             Err(error) => match error.raw_os_error() {
-                Some(libc::EADDRNOTAVAIL | libc::ENODEV | libc::ENXIO) if removal => Outcome::Absent,
-                Some(libc::EACCES) if change.slot().address.is_ipv6() => {
-                    Outcome::Refused("IPv6 is turned off there (sysctl disable_ipv6)".into())
+                Some(libc::EADDRNOTAVAIL | libc::ENODEV | libc::ENXIO) if removal => ChangeResult::Absent,
+                Some(libc::EACCES) if change.key().address.is_ipv6() => {
+                    ChangeResult::Refused("IPv6 is turned off there (sysctl disable_ipv6)".into())
                 }
-                _ => Outcome::Refused(error.to_string()),
+                _ => ChangeResult::Refused(error.to_string()),
             },
         }
     }
 
-    fn try_apply(&mut self, change: Change) -> io::Result<()> {
-        let slot = change.slot();
-        if slot.can_lead_subnet() {
-            self.promote_secondaries(slot.link)?;
+    fn try_apply(&mut self, change: AddressChange) -> io::Result<()> {
+        let key = change.key();
+        if key.can_lead_subnet() {
+            self.promote_secondaries(key.link)?;
         }
         match change {
-            Change::Add { lifetime, shape, .. } => self.put(slot, lifetime, shape, NLM_F_CREATE | NLM_F_EXCL),
-            Change::Refresh { lifetime, shape, .. } => self.put(slot, lifetime, shape, NLM_F_REPLACE),
-            Change::Remove { last_on_link, .. } => {
-                let routes = if last_on_link { self.routes_over(slot.link)? } else { Vec::new() };
-                self.socket.execute(Request::new(libc::RTM_DELADDR, NLM_F_ACK, &naming(slot)))?;
+            AddressChange::Add { lifetime, options, .. } => self.put(key, lifetime, options, NLM_F_CREATE | NLM_F_EXCL),
+            AddressChange::Refresh { lifetime, options, .. } => self.put(key, lifetime, options, NLM_F_REPLACE),
+            AddressChange::Remove { last_on_link, .. } => {
+                let routes = if last_on_link { self.routes_over(key.link)? } else { Vec::new() };
+                self.socket.execute(NetlinkRequest::new(libc::RTM_DELADDR, NLM_F_ACK, &address_message(key)))?;
                 routes.iter().for_each(|route| self.restore_route(route));
                 Ok(())
             }
         }
     }
 
-    fn put(&mut self, slot: Slot, lifetime: Option<u32>, shape: Shape, mode: u16) -> io::Result<()> {
-        let mut message = naming(slot);
-        if shape.host_scope {
+    fn put(&mut self, key: AddressKey, lifetime: Option<u32>, options: AddressOptions, mode: u16) -> io::Result<()> {
+        let mut message = address_message(key);
+        if options.host_scope {
             message.header.scope = AddressScope::Host;
         }
         let mut flags = AddressFlags::empty();
-        flags.set(AddressFlags::Nodad, slot.address.is_ipv6());
-        flags.set(AddressFlags::Noprefixroute, !shape.prefix_route);
+        flags.set(AddressFlags::Nodad, key.address.is_ipv6());
+        flags.set(AddressFlags::Noprefixroute, !options.prefix_route);
         let mut lifetimes = CacheInfo::default();
         lifetimes.ifa_preferred = 0;
         lifetimes.ifa_valid = lifetime.unwrap_or(u32::MAX);
@@ -185,7 +185,7 @@ impl Kernel {
             AddressAttribute::CacheInfo(lifetimes),
             AddressAttribute::Protocol(PROTOCOL.into()),
         ]);
-        let mut request = Request::new(libc::RTM_NEWADDR, NLM_F_ACK | mode, &message);
+        let mut request = NetlinkRequest::new(libc::RTM_NEWADDR, NLM_F_ACK | mode, &message);
         request.put(IFA_RT_PRIORITY, &METRIC.to_ne_bytes());
         self.socket.execute(request)
     }
@@ -201,14 +201,15 @@ impl Kernel {
     /// One of `net.ipv4.conf.LINK`, by its `IPV4_DEVCONF` number.
     pub fn ipv4_option(&mut self, index: LinkIndex, option: u16) -> io::Result<Option<u32>> {
         let mut value = None;
-        let request = Request::new(libc::RTM_GETLINK, NLM_F_ACK, &LinkHeader { index, ..LinkHeader::default() });
+        let request = NetlinkRequest::new(libc::RTM_GETLINK, NLM_F_ACK, &LinkHeader { index, ..LinkHeader::default() });
         self.socket.query(request, |reply| value = decode::ipv4_option(reply.payload, option))?;
         Ok(value)
     }
 
     /// A pod's `/proc/sys` is read-only, and netlink is not.
     pub fn set_ipv4_option(&mut self, index: LinkIndex, option: u16, value: u32) -> io::Result<()> {
-        let mut request = Request::new(libc::RTM_SETLINK, NLM_F_ACK, &LinkHeader { index, ..LinkHeader::default() });
+        let mut request =
+            NetlinkRequest::new(libc::RTM_SETLINK, NLM_F_ACK, &LinkHeader { index, ..LinkHeader::default() });
         request.nest(libc::IFLA_AF_SPEC, |families| {
             families.nest(libc::AF_INET as u16, |ipv4| {
                 ipv4.nest(IFLA_INET_CONF, |options| _ = options.put(option, &value.to_ne_bytes()));
@@ -221,8 +222,8 @@ impl Kernel {
     fn routes_over(&mut self, link: LinkIndex) -> io::Result<Vec<Vec<u8>>> {
         let mut routes = Vec::new();
         self.each_route(|route, bytes| {
-            let is_laid = route.destination.is_ipv4() && route.protocol != libc::RTPROT_KERNEL;
-            if is_laid && route.next_hops().iter().any(|hop| hop.link == link) {
+            let is_configured = route.destination.is_ipv4() && route.protocol != libc::RTPROT_KERNEL;
+            if is_configured && route.next_hops().iter().any(|hop| hop.link == link) {
                 routes.push(bytes.to_vec());
             }
         })?;
@@ -234,7 +235,7 @@ impl Kernel {
         // The other flags report a state, and the kernel refuses them in a request.
         let mut route = route.to_vec();
         route[8..ROUTE_HEADER].iter_mut().zip(RTNH_F_ONLINK.to_ne_bytes()).for_each(|(flag, keep)| *flag &= keep);
-        let mut request = Request::default();
+        let mut request = NetlinkRequest::default();
         request.message(libc::RTM_NEWROUTE, NLM_F_ACK | NLM_F_CREATE | NLM_F_APPEND, &route);
         // One that survived, or whose source was the address itself, is refused, and rightly.
         self.socket.execute(request).ok();
@@ -242,11 +243,11 @@ impl Kernel {
 }
 
 /// Names a slot exactly. Without both attributes, a delete would match another mask, or the link's first address.
-pub(super) fn naming(slot: Slot) -> AddressMessage {
+pub(super) fn address_message(key: AddressKey) -> AddressMessage {
     let mut message = AddressMessage::default();
-    message.header.family = if slot.address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
-    message.header.prefix_len = slot.prefix;
-    message.header.index = slot.link;
-    message.attributes = vec![AddressAttribute::Local(slot.address), AddressAttribute::Address(slot.address)];
+    message.header.family = if key.address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+    message.header.prefix_len = key.prefix;
+    message.header.index = key.link;
+    message.attributes = vec![AddressAttribute::Local(key.address), AddressAttribute::Address(key.address)];
     message
 }
