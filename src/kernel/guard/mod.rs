@@ -24,13 +24,15 @@ use self::{
     policy::{ElementEdit, Policy},
     table::GuardTable,
 };
-use crate::kernel::{netlink::Readiness, nftables::Damage};
+use crate::{
+    kernel::{netlink::Readiness, nftables::Damage},
+    support::backoff::Backoff,
+};
 
 /// The least time between two repairs, after a change to our table and after missed notifications.
 const PAUSE_IF_CHANGED: Duration = Duration::from_millis(250);
 const PAUSE_IF_UNSURE: Duration = Duration::from_secs(5);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const RETRY: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
 /// Changes to our table are reported again only after it has been left alone this long.
 const QUIET: Duration = Duration::from_secs(600);
 
@@ -40,8 +42,8 @@ pub struct Guard {
     readiness: Readiness,
     damage: Option<Damage>,
     last_repair: Instant,
-    /// Set while the kernel refuses our table.
-    retry_after: Option<Duration>,
+    /// How many times in a row the kernel has refused our table.
+    failures: u32,
     last_changed: Option<Instant>,
 }
 
@@ -69,8 +71,7 @@ impl Guard {
         table.elements(|element| policy.adopt(element, &bound)).ok();
         policy.exempt(own);
         let last_repair = Instant::now();
-        let mut guard =
-            Guard { policy, table, readiness, damage: None, last_repair, retry_after: None, last_changed: None };
+        let mut guard = Guard { policy, table, readiness, damage: None, last_repair, failures: 0, last_changed: None };
         guard.repair();
         Some(guard)
     }
@@ -88,7 +89,7 @@ impl Guard {
     /// Brings the kernel up to date: what was set since the last call, and any repair that is due.
     pub fn commit(&mut self) {
         self.damage = self.damage.max(self.table.damage());
-        if self.retry_after.is_some() {
+        if self.failures > 0 {
             self.policy.forget_edits();
         } else if self.policy.has_edits()
             && (self.damage == Some(Damage::Changed) || self.table.edit(self.policy.take_edits()).is_err())
@@ -104,7 +105,8 @@ impl Guard {
     pub fn next_due(&self) -> Option<Instant> {
         let pause =
             self.damage.map(|damage| if damage == Damage::Changed { PAUSE_IF_CHANGED } else { PAUSE_IF_UNSURE });
-        self.retry_after.or(pause).map(|pause| self.last_repair + pause)
+        let retry = self.failures.checked_sub(1).map(|earlier| RETRY.span(earlier));
+        retry.or(pause).map(|pause| self.last_repair + pause)
     }
 
     /// Returns when the node's rule set may have changed.
@@ -119,18 +121,13 @@ impl Guard {
             warn!("something changed or flushed the nftables table \"inet extip\"; restoring the port guard");
         }
         self.policy.forget_edits();
-        match (self.rewrite(), self.retry_after) {
-            (Ok(()), None) => {}
-            (Ok(()), Some(_)) => {
-                info!("the port guard is in place now");
-                self.retry_after = None;
-            }
-            (Err(error), None) => {
-                warn_unguarded(&error, "");
-                self.retry_after = Some(FIRST_RETRY);
-            }
-            (Err(_), Some(pause)) => self.retry_after = Some((pause * 2).min(LONGEST_RETRY)),
+        let result = self.rewrite();
+        match &result {
+            Ok(()) if self.failures > 0 => info!("the port guard is in place now"),
+            Err(error) if self.failures == 0 => warn_unguarded(error, ""),
+            _ => {}
         }
+        self.failures = if result.is_ok() { 0 } else { self.failures.saturating_add(1) };
         self.last_repair = Instant::now();
     }
 

@@ -3,18 +3,18 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    rc::Rc,
+    sync::Arc,
 };
 
-use crate::{model::service::GuardPort, support::compact::CompactMap};
+use crate::{
+    model::service::GuardPort,
+    support::{compact::CompactMap, interner::Interner},
+};
 
 pub type Port = GuardPort;
 
 /// Sorted. A thin pointer, because there is one for each address.
-type Ports = Rc<Box<[Port]>>;
-
-/// How many distinct lists of ports are remembered for sharing.
-const SHARED_LISTS: usize = 64;
+type Ports = Arc<Box<[Port]>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Element {
@@ -34,7 +34,7 @@ pub struct Policy {
     own: BTreeSet<IpAddr>,
     /// For each address that has changed, what the kernel still has.
     in_kernel: BTreeMap<IpAddr, Option<Ports>>,
-    lists: BTreeSet<Ports>,
+    lists: Interner<Box<[Port]>>,
 }
 
 impl Policy {
@@ -121,15 +121,7 @@ impl Policy {
     fn share(&mut self, mut ports: Vec<Port>) -> Ports {
         ports.sort_unstable();
         ports.dedup();
-        let ports = Rc::new(ports.into_boxed_slice());
-        if let Some(known) = self.lists.get(&ports) {
-            return known.clone();
-        }
-        if self.lists.len() == SHARED_LISTS {
-            self.lists.clear();
-        }
-        self.lists.insert(ports.clone());
-        ports
+        self.lists.intern(ports.into_boxed_slice())
     }
 }
 

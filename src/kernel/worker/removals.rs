@@ -1,4 +1,4 @@
-//! Slows down an endless fight with a program that removes the addresses that it does not know. Pure.
+//! Backs off when another program keeps removing our addresses, as some network managers do. Pure.
 
 use std::{
     collections::BTreeMap,
@@ -6,50 +6,50 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// An address may be lost this many times in a row, and still be put back at once.
+use crate::support::backoff::Backoff;
+
+/// An address may be removed this many times in a row, and still be put back at once.
 pub const FREE_REMOVALS: u8 = 8;
-/// An address that stays this long has ended its fight.
-const PEACE: Duration = Duration::from_secs(5);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// Once an address has stayed this long, its earlier removals no longer count.
+const RESET_AFTER: Duration = Duration::from_secs(5);
+const PAUSE: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(10) };
 
 #[derive(Default)]
 pub struct RemovalBackoff {
-    rounds: BTreeMap<IpAddr, Fight>,
-    /// When the last of the fights will be over, if nothing more is lost.
-    over: Option<Instant>,
-    reported: bool,
+    addresses: BTreeMap<IpAddr, Removals>,
+    /// When no removal will count any more, unless another happens first.
+    reset_at: Option<Instant>,
+    warned: bool,
 }
 
-struct Fight {
-    losses: u8,
+struct Removals {
+    count: u8,
+    /// When the address may be put back.
     resume: Instant,
 }
 
 impl RemovalBackoff {
-    /// Returns true when a fight is to be reported: once, however many addresses it is about.
-    pub fn lost(&mut self, address: IpAddr, now: Instant) -> bool {
-        let earlier = self.rounds.get(&address).filter(|fight| now < fight.resume + PEACE);
-        let losses = earlier.map_or(0, |fight| fight.losses).saturating_add(1);
-        let pause = losses
-            .checked_sub(FREE_REMOVALS + 1)
-            .map(|excess| FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(excess.into())).min(LONGEST_PAUSE));
+    /// Counts a removal. Returns true if a warning is due: once, however many addresses are affected.
+    pub fn removed(&mut self, address: IpAddr, now: Instant) -> bool {
+        let earlier = self.addresses.get(&address).filter(|removals| now < removals.resume + RESET_AFTER);
+        let count = earlier.map_or(0, |removals| removals.count).saturating_add(1);
+        let pause = count.checked_sub(FREE_REMOVALS + 1).map(|excess| PAUSE.span(excess.into()));
         let resume = now + pause.unwrap_or_default();
-        self.rounds.insert(address, Fight { losses, resume });
-        self.over = self.over.max(Some(resume + PEACE));
-        pause.is_some() && !std::mem::replace(&mut self.reported, true)
+        self.addresses.insert(address, Removals { count, resume });
+        self.reset_at = self.reset_at.max(Some(resume + RESET_AFTER));
+        pause.is_some() && !std::mem::replace(&mut self.warned, true)
     }
 
     pub fn paused_until(&self, address: IpAddr, now: Instant) -> Option<Instant> {
-        self.rounds.get(&address).map(|fight| fight.resume).filter(|resume| *resume > now)
+        self.addresses.get(&address).map(|removals| removals.resume).filter(|resume| *resume > now)
     }
 
-    pub fn over(&self) -> Option<Instant> {
-        self.over
+    pub fn reset_at(&self) -> Option<Instant> {
+        self.reset_at
     }
 
-    pub fn forget_if_over(&mut self, now: Instant) {
-        if self.over.is_some_and(|over| over <= now) {
+    pub fn reset_if_due(&mut self, now: Instant) {
+        if self.reset_at.is_some_and(|due| due <= now) {
             *self = RemovalBackoff::default();
         }
     }

@@ -98,7 +98,7 @@ impl Reconciler {
             self.emptied_links.insert(key.link);
             self.stale.routes = true;
         }
-        if self.drop_copy(key) && link_is_up && self.removal_backoff.lost(key.address, now) {
+        if self.drop_copy(key) && link_is_up && self.removal_backoff.removed(key.address, now) {
             let (address, link) = (key.address, self.host.link_name(key.link));
             self.outputs.push_back(ReconcilerOutput::Warning(format!(
                 "something keeps removing {address} from {link}, so it is put back more slowly; stop whatever keeps \

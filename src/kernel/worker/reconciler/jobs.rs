@@ -29,7 +29,7 @@ enum NextStep {
 impl Reconciler {
     /// The next change to make. Its outcome must be passed to [`Reconciler::record`].
     pub fn next_change(&mut self, now: Instant) -> Option<AddressChange> {
-        self.removal_backoff.forget_if_over(now);
+        self.removal_backoff.reset_if_due(now);
         loop {
             let attempt = self.current.take().or_else(|| self.queue.pop(now))?;
             let address = attempt.cidr.ip();

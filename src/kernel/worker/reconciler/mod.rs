@@ -154,7 +154,7 @@ impl Reconciler {
         if self.current.is_some() || self.queue.untried() > 0 {
             return Some(now);
         }
-        self.queue.next_retry().into_iter().chain(self.removal_backoff.over()).min()
+        self.queue.next_retry().into_iter().chain(self.removal_backoff.reset_at()).min()
     }
 
     pub fn found(&self) -> Vec<Found> {
