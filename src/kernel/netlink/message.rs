@@ -1,12 +1,15 @@
 //! Netlink's framing: requests are built in one buffer, and replies are read in place.
 
-use std::io;
+use std::{io, net::IpAddr};
 
-use rtnetlink::packet_core::{Emitable, NLA_F_NESTED, NLA_TYPE_MASK, NLM_F_ACK, NLM_F_REQUEST};
+use rtnetlink::packet_core::{
+    Emitable, NLA_F_NESTED, NLA_HEADER_SIZE, NLM_F_ACK, NLM_F_REQUEST, NetlinkBuffer, NlaBuffer, NlasIterator,
+};
 
+/// The length of `nlmsghdr`.
 const HEADER: usize = 16;
-const ATTRIBUTE_HEADER: usize = 4;
 
+/// A message from the kernel, with its payload not yet decoded.
 #[derive(Clone, Copy)]
 pub struct RawMessage<'a> {
     pub kind: u16,
@@ -29,24 +32,33 @@ impl RawMessage<'_> {
 
 pub(super) fn split(mut datagram: &[u8]) -> impl Iterator<Item = RawMessage<'_>> {
     std::iter::from_fn(move || {
-        let word = |at: usize| datagram.get(at..)?.first_chunk().map(|bytes| u32::from_ne_bytes(*bytes));
-        let half = |at: usize| datagram.get(at..)?.first_chunk().map(|bytes| u16::from_ne_bytes(*bytes));
-        let length = word(0)? as usize;
-        let payload = datagram.get(HEADER..length)?;
-        let message = RawMessage { kind: half(4)?, flags: half(6)?, sequence: word(8)?, port: word(12)?, payload };
-        datagram = datagram.get(length.next_multiple_of(4)..).unwrap_or_default();
-        Some(message)
+        if datagram.is_empty() {
+            return None;
+        }
+        let message = NetlinkBuffer::new_checked(datagram).ok()?;
+        datagram = datagram.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+        Some(RawMessage {
+            kind: message.message_type(),
+            flags: message.flags(),
+            sequence: message.sequence_number(),
+            port: message.port_number(),
+            payload: message.payload(),
+        })
     })
 }
 
-/// Each attribute's type and value. Nothing is decoded unasked, so what a newer kernel adds does no harm.
-pub fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
-    std::iter::from_fn(move || {
-        let [a, b, c, d] = *bytes.first_chunk()?;
-        let length = usize::from(u16::from_ne_bytes([a, b]));
-        let value = bytes.get(ATTRIBUTE_HEADER..length)?;
-        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
-        Some((u16::from_ne_bytes([c, d]) & NLA_TYPE_MASK, value))
+/// The attributes of the given types, for netlink-packet-route to decode one by one.
+///
+/// Its parsers of whole messages fail if any attribute does, such as a label that is not UTF-8 or a structure that
+/// another kernel version lays out differently. That would hide the whole address or route from us.
+pub fn select<'a>(bytes: &'a [u8], kinds: &[u16]) -> impl Iterator<Item = NlaBuffer<&'a [u8]>> {
+    NlasIterator::new(bytes).flatten().filter(|attribute| kinds.contains(&attribute.kind()))
+}
+
+/// Each attribute's type and undecoded value.
+pub fn attributes(bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    NlasIterator::new(bytes).flatten().filter_map(|attribute| {
+        Some((attribute.kind(), attribute.into_inner().get(NLA_HEADER_SIZE..attribute.length().into())?))
     })
 }
 
@@ -59,6 +71,14 @@ pub fn text(value: &[u8]) -> &[u8] {
     value.split(|byte| *byte == 0).next().unwrap_or_default()
 }
 
+pub fn number(value: &[u8]) -> Option<u32> {
+    value.first_chunk().map(|bytes| u32::from_ne_bytes(*bytes))
+}
+
+pub fn ip(value: &[u8]) -> Option<IpAddr> {
+    <[u8; 4]>::try_from(value).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(value).map(IpAddr::from)).ok()
+}
+
 /// One message, or several that are sent together.
 #[derive(Default)]
 pub struct NetlinkRequest {
@@ -68,34 +88,41 @@ pub struct NetlinkRequest {
 
 impl NetlinkRequest {
     pub fn new(kind: u16, flags: u16, body: &impl Emitable) -> NetlinkRequest {
-        let mut header = vec![0; body.buffer_len()];
-        body.emit(&mut header);
         let mut request = NetlinkRequest::default();
-        request.message(kind, flags, &header);
+        request.message(kind, flags, &[]).emit(body);
         request
+    }
+
+    /// Appends a header or an attribute that netlink-packet-route encodes.
+    pub fn emit(&mut self, part: &impl Emitable) -> &mut NetlinkRequest {
+        let start = self.bytes.len();
+        self.bytes.resize(start + part.buffer_len(), 0);
+        part.emit(&mut self.bytes[start..]);
+        self.append(&[])
     }
 
     /// Starts a message, to which the attributes that follow belong.
     pub fn message(&mut self, kind: u16, flags: u16, header: &[u8]) -> &mut NetlinkRequest {
-        self.starts.push(self.bytes.len());
-        self.bytes.extend([0; 4]);
-        self.bytes.extend(kind.to_ne_bytes());
-        self.bytes.extend((flags | NLM_F_REQUEST).to_ne_bytes());
-        self.bytes.extend([0; 8]);
+        let start = self.bytes.len();
+        self.starts.push(start);
+        self.bytes.extend([0; HEADER]);
+        let mut message = NetlinkBuffer::new(&mut self.bytes[start..]);
+        message.set_message_type(kind);
+        message.set_flags(flags | NLM_F_REQUEST);
         self.append(header)
     }
 
     /// Asks the kernel to confirm the latest message.
     pub fn acknowledged(&mut self) -> &mut NetlinkRequest {
         if let Some(start) = self.starts.last() {
-            let flags = self.bytes[start + 6..start + 8].iter_mut();
-            flags.zip(NLM_F_ACK.to_ne_bytes()).for_each(|(flag, ack)| *flag |= ack);
+            let mut message = NetlinkBuffer::new(&mut self.bytes[*start..]);
+            message.set_flags(message.flags() | NLM_F_ACK);
         }
         self
     }
 
     pub fn put(&mut self, kind: u16, value: &[u8]) -> &mut NetlinkRequest {
-        self.bytes.extend(((ATTRIBUTE_HEADER + value.len()) as u16).to_ne_bytes());
+        self.bytes.extend(((NLA_HEADER_SIZE + value.len()) as u16).to_ne_bytes());
         self.bytes.extend(kind.to_ne_bytes());
         self.append(value)
     }
@@ -119,8 +146,9 @@ impl NetlinkRequest {
     pub(super) fn numbered(&mut self, sequence: u32) -> &[u8] {
         let mut end = self.bytes.len();
         for &start in self.starts.iter().rev() {
-            self.bytes[start..start + 4].copy_from_slice(&((end - start) as u32).to_ne_bytes());
-            self.bytes[start + 8..start + 12].copy_from_slice(&sequence.to_ne_bytes());
+            let mut message = NetlinkBuffer::new(&mut self.bytes[start..end]);
+            message.set_length((end - start) as u32);
+            message.set_sequence_number(sequence);
             end = start;
         }
         &self.bytes
@@ -170,7 +198,7 @@ mod tests {
             let read: usize = split(&bytes).map(|message| HEADER + message.payload.len()).sum();
             assert!(read <= bytes.len());
             for message in split(&bytes) {
-                let read: usize = attributes(message.payload).map(|(_, value)| ATTRIBUTE_HEADER + value.len()).sum();
+                let read: usize = attributes(message.payload).map(|(_, value)| NLA_HEADER_SIZE + value.len()).sum();
                 assert!(read <= message.payload.len());
                 let _ = message.result();
             }

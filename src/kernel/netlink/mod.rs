@@ -12,7 +12,7 @@ use std::{
     os::fd::{AsFd, OwnedFd},
 };
 
-pub use message::{NetlinkRequest, RawMessage, attribute, attributes, text};
+pub use message::{NetlinkRequest, RawMessage, attribute, attributes, ip, number, select, text};
 use rtnetlink::{
     packet_core::{NLM_F_DUMP_INTR, NLMSG_DONE, NLMSG_ERROR},
     sys,

@@ -1,11 +1,10 @@
-//! Reads rtnetlink messages in place, without allocating for an address: a dump may hold 16,000.
-
-use std::net::IpAddr;
+//! Decodes rtnetlink's messages about addresses and links.
 
 use netlink_packet_route::{
-    address::{AddressFlags, AddressHeader, AddressHeaderFlags},
-    link::{LinkFlags, LinkHeader, LinkLayerType},
+    address::{AddressAttribute, AddressFlags, AddressHeader, AddressHeaderFlags},
+    link::{AfSpecInet, InetDevConf, LinkFlags, LinkHeader, LinkLayerType},
 };
+use rtnetlink::packet_core::{Emitable, Parseable};
 
 use super::{
     facts::{AddressKey, Interface, KernelAddress, Notification},
@@ -13,16 +12,15 @@ use super::{
     routes,
 };
 use crate::{
-    kernel::netlink::{RawMessage, attribute, attributes, text},
+    kernel::netlink::{RawMessage, attribute, number, select, text},
     model::mac::Mac,
 };
 
 pub const IFA_RT_PRIORITY: u16 = 9;
 pub const IFA_PROTO: u16 = 11;
 pub const IFLA_INET_CONF: u16 = 1;
-pub const PROMOTE_SECONDARIES: u16 = 20;
-const ADDRESS_HEADER: usize = 8;
-const LINK_HEADER: usize = 16;
+const ADDRESS_ATTRIBUTES: [u16; 6] =
+    [libc::IFA_LOCAL, libc::IFA_ADDRESS, libc::IFA_CACHEINFO, libc::IFA_FLAGS, IFA_RT_PRIORITY, IFA_PROTO];
 
 pub fn notification(message: RawMessage) -> Option<Notification> {
     match message.kind {
@@ -42,18 +40,18 @@ pub fn address(payload: &[u8]) -> Option<KernelAddress> {
     let header = AddressHeader::parse(payload).ok()?;
     let (mut local, mut peer, mut protocol, mut metric, mut lifetime) = (None, None, None, None, None);
     let mut flags = AddressFlags::empty();
-    for (kind, value) in attributes(payload.get(ADDRESS_HEADER..)?) {
-        match kind {
-            libc::IFA_LOCAL => local = ip(value),
-            libc::IFA_ADDRESS => peer = ip(value),
-            libc::IFA_CACHEINFO => lifetime = value.get(4..).and_then(number).filter(|valid| *valid != u32::MAX),
-            libc::IFA_FLAGS => flags = AddressFlags::from_bits_retain(number(value)?),
-            IFA_RT_PRIORITY => metric = number(value),
-            IFA_PROTO => protocol = value.first().copied(),
+    for attribute in select(payload.get(header.buffer_len()..)?, &ADDRESS_ATTRIBUTES) {
+        match AddressAttribute::parse(&attribute) {
+            Ok(AddressAttribute::Local(address)) => local = Some(address),
+            Ok(AddressAttribute::Address(address)) => peer = Some(address),
+            Ok(AddressAttribute::CacheInfo(info)) => lifetime = Some(info.ifa_valid).filter(|valid| *valid != u32::MAX),
+            Ok(AddressAttribute::Flags(value)) => flags = value,
+            Ok(AddressAttribute::RoutePriority(value)) => metric = Some(value),
+            Ok(AddressAttribute::Protocol(value)) => protocol = Some(value.into()),
             _ => {}
         }
     }
-    let address: IpAddr = local.or(peer)?;
+    let address = local.or(peer)?;
     let has_our_flags = flags.contains(AddressFlags::Deprecated)
         && (address.is_ipv4() || flags.contains(AddressFlags::Nodad | AddressFlags::Noprefixroute));
     Some(KernelAddress {
@@ -66,10 +64,11 @@ pub fn address(payload: &[u8]) -> Option<KernelAddress> {
     })
 }
 
+/// Reads five plain attributes itself. The crate's `LinkAttribute` would link in a parser for every kind of link.
 pub fn interface(payload: &[u8]) -> Option<Interface> {
     let header = LinkHeader::parse(payload).ok()?;
-    let body = payload.get(LINK_HEADER..)?;
-    // Bridges speak of their ports, and Wi-Fi of its scans, in messages of the same type.
+    let body = payload.get(header.buffer_len()..)?;
+    // Bridges report on their ports, and Wi-Fi reports its scans, in messages of the same type.
     if u8::from(header.interface_family) != 0 || attribute(body, libc::IFLA_MTU).is_none() {
         return None;
     }
@@ -91,16 +90,41 @@ pub fn interface(payload: &[u8]) -> Option<Interface> {
     })
 }
 
-pub fn ipv4_option(link: &[u8], option: u16) -> Option<u32> {
-    let families = attribute(link.get(LINK_HEADER..)?, libc::IFLA_AF_SPEC)?;
-    let options = attribute(attribute(families, libc::AF_INET as u16)?, IFLA_INET_CONF)?;
-    number(options.get(usize::from(option - 1) * 4..)?)
+/// A link's `net.ipv4.conf` settings.
+pub fn ipv4_settings(link: &[u8]) -> Option<InetDevConf> {
+    let families = attribute(link.get(LinkHeader::default().buffer_len()..)?, libc::IFLA_AF_SPEC)?;
+    let settings = select(attribute(families, libc::AF_INET as u16)?, &[IFLA_INET_CONF]).next()?;
+    match AfSpecInet::parse(&settings) {
+        Ok(AfSpecInet::DevConf(settings)) => Some(settings),
+        _ => None,
+    }
 }
 
-pub fn number(bytes: &[u8]) -> Option<u32> {
-    bytes.first_chunk().map(|bytes| u32::from_ne_bytes(*bytes))
-}
+#[cfg(test)]
+mod tests {
+    use netlink_packet_route::{address::AddressMessage, link::LinkMessage};
 
-pub fn ip(bytes: &[u8]) -> Option<IpAddr> {
-    <[u8; 4]>::try_from(bytes).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+    use super::*;
+
+    fn nla(kind: u16, value: &[u8]) -> Vec<u8> {
+        [&(4 + value.len() as u16).to_ne_bytes(), &kind.to_ne_bytes(), value].concat()
+    }
+
+    #[test]
+    fn an_attribute_that_the_crate_cannot_decode_hides_neither_an_address_nor_a_link() {
+        let payload = [
+            vec![libc::AF_INET as u8, 32, 0, 0, 0, 0, 0, 0],
+            nla(libc::IFA_BROADCAST, &[1; 8]),
+            nla(libc::IFA_LOCAL, &[192, 0, 2, 7]),
+        ]
+        .concat();
+        assert!(AddressMessage::parse(&payload[..]).is_err());
+        assert_eq!(address(&payload).unwrap().key.address.to_string(), "192.0.2.7");
+
+        let payload =
+            [vec![0; 16], nla(libc::IFLA_TXQLEN, &[]), nla(libc::IFLA_MTU, &[1; 4]), nla(libc::IFLA_IFNAME, b"en0\0")]
+                .concat();
+        assert!(LinkMessage::parse(&payload[..]).is_err());
+        assert_eq!(&*interface(&payload).unwrap().name, "en0");
+    }
 }

@@ -1,31 +1,32 @@
 //! The rtnetlink requests that we make. docs/kernel.md gives the reason for each attribute.
 
-use std::io;
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
 
 use netlink_packet_route::{
-    AddressFamily,
     address::{AddressAttribute, AddressFlags, AddressMessage, AddressScope, CacheInfo},
-    link::LinkHeader,
-    route::{RouteHeader, RouteType},
+    link::{AfSpecInet, InetDevConf, LinkHeader},
+    route::{RouteFlags, RouteHeader, RouteProtocol},
 };
 use rtnetlink::{
-    packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE},
+    AddressMessageBuilder, RouteMessageBuilder,
+    packet_core::{Emitable, NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE},
     sys::protocols::NETLINK_ROUTE,
 };
 use socket2::SockFilter;
 
 use super::{
-    decode::{self, IFA_RT_PRIORITY, IFLA_INET_CONF, PROMOTE_SECONDARIES},
+    decode,
     facts::{AddressChange, AddressKey, AddressOptions, ChangeResult, Interface, KernelAddress, LinkRoute},
     mark::{METRIC, PROTOCOL},
-    routes::{NEXT_HOP_HEADER, NextHopObjects, ROUTE_HEADER, RTM_GETNEXTHOP, UnicastRoute},
+    routes::{NEXT_HOP_HEADER, NextHopObjects, RTM_GETNEXTHOP, UnicastRoute},
 };
 use crate::{
     kernel::netlink::{NetlinkRequest, Socket},
     model::network::LinkIndex,
 };
-
-const RTNH_F_ONLINK: u32 = 4;
 
 pub struct RouteSocket {
     pub socket: Socket,
@@ -77,8 +78,7 @@ impl RouteSocket {
     /// Asks for no address on no link, with an empty attribute. A kernel that knows the attribute objects to
     /// its length; an older one overlooks it, and objects to the rest.
     pub fn knows_attribute(&mut self, kind: u16) -> io::Result<bool> {
-        let mut nothing = AddressMessage::default();
-        nothing.header.family = AddressFamily::Inet;
+        let nothing = AddressMessageBuilder::<Ipv4Addr>::new().build();
         let mut request = NetlinkRequest::new(libc::RTM_NEWADDR, NLM_F_ACK | NLM_F_EXCL, &nothing);
         request.put(kind, &[]);
         match self.socket.execute(request) {
@@ -122,8 +122,13 @@ impl RouteSocket {
 
     /// Streams the unicast routes of every table, each with its bytes.
     pub fn each_route(&mut self, mut each: impl FnMut(UnicastRoute, &[u8])) -> io::Result<()> {
-        for (address_family, ipv4) in [(AddressFamily::Inet, true), (AddressFamily::Inet6, false)] {
-            let filter = RouteHeader { address_family, table: 0, kind: RouteType::Unicast, ..RouteHeader::default() };
+        let families = [
+            (RouteMessageBuilder::<Ipv4Addr>::new().build(), true),
+            (RouteMessageBuilder::<Ipv6Addr>::new().build(), false),
+        ];
+        for (mut filter, ipv4) in families {
+            // The builder's defaults would limit the dump to the static routes of the main table.
+            (filter.header.table, filter.header.protocol) = (RouteHeader::RT_TABLE_UNSPEC, RouteProtocol::Unspec);
             let dump = self.socket.query(NetlinkRequest::new(libc::RTM_GETROUTE, NLM_F_DUMP, &filter), |reply| {
                 // A kernel without IPv6 answers for every family that it has.
                 if let Some(route) = UnicastRoute::parse(reply.payload).filter(|it| it.destination.is_ipv4() == ipv4) {
@@ -184,41 +189,44 @@ impl RouteSocket {
             AddressAttribute::Flags(flags),
             AddressAttribute::CacheInfo(lifetimes),
             AddressAttribute::Protocol(PROTOCOL.into()),
+            AddressAttribute::RoutePriority(METRIC),
         ]);
-        let mut request = NetlinkRequest::new(libc::RTM_NEWADDR, NLM_F_ACK | mode, &message);
-        request.put(IFA_RT_PRIORITY, &METRIC.to_ne_bytes());
-        self.socket.execute(request)
+        self.socket.execute(NetlinkRequest::new(libc::RTM_NEWADDR, NLM_F_ACK | mode, &message))
     }
 
-    /// Looks first, because setting it wakes every listener; and every time, because nothing tells of a reset.
+    /// Reads the setting first, because writing it wakes every netlink listener on the node. It reads it every time,
+    /// because the kernel sends no notification when someone turns it off.
     fn promote_secondaries(&mut self, index: LinkIndex) -> io::Result<()> {
-        if self.ipv4_option(index, PROMOTE_SECONDARIES)?.is_some_and(|value| value != 0) {
+        if self.ipv4_settings(index)?.promote_secondaries != 0 {
             return Ok(());
         }
-        self.set_ipv4_option(index, PROMOTE_SECONDARIES, 1)
+        self.change_ipv4_settings(index, |settings| settings.promote_secondaries = 1)
     }
 
-    /// One of `net.ipv4.conf.LINK`, by its `IPV4_DEVCONF` number.
-    pub fn ipv4_option(&mut self, index: LinkIndex, option: u16) -> io::Result<Option<u32>> {
-        let mut value = None;
+    /// Reads `net.ipv4.conf.LINK`. All settings are 0 on a link that has none.
+    pub fn ipv4_settings(&mut self, index: LinkIndex) -> io::Result<InetDevConf> {
+        let mut settings = None;
         let request = NetlinkRequest::new(libc::RTM_GETLINK, NLM_F_ACK, &LinkHeader { index, ..LinkHeader::default() });
-        self.socket.query(request, |reply| value = decode::ipv4_option(reply.payload, option))?;
-        Ok(value)
+        self.socket.query(request, |reply| settings = decode::ipv4_settings(reply.payload))?;
+        Ok(settings.unwrap_or_default())
     }
 
-    /// A pod's `/proc/sys` is read-only, and netlink is not.
-    pub fn set_ipv4_option(&mut self, index: LinkIndex, option: u16, value: u32) -> io::Result<()> {
+    /// Writes the settings to which `change` gives a value other than 0. It uses netlink, because a pod's `/proc/sys`
+    /// is read-only.
+    pub fn change_ipv4_settings(&mut self, index: LinkIndex, change: impl FnOnce(&mut InetDevConf)) -> io::Result<()> {
+        let mut settings = InetDevConf::default();
+        change(&mut settings);
+        // rtnetlink's `LinkMessageBuilder` would link in an encoder for every kind of link.
         let mut request =
             NetlinkRequest::new(libc::RTM_SETLINK, NLM_F_ACK, &LinkHeader { index, ..LinkHeader::default() });
         request.nest(libc::IFLA_AF_SPEC, |families| {
-            families.nest(libc::AF_INET as u16, |ipv4| {
-                ipv4.nest(IFLA_INET_CONF, |options| _ = options.put(option, &value.to_ne_bytes()));
-            });
+            families.nest(libc::AF_INET as u16, |ipv4| _ = ipv4.emit(&AfSpecInet::DevConfRequest(settings)));
         });
         self.socket.execute(request)
     }
 
-    /// The IPv4 routes that someone has laid over a link; those that others may depend on come first.
+    /// The IPv4 routes that someone has configured on a link. The narrowest scope comes first, because a route by a
+    /// gateway needs the route to that gateway.
     fn routes_over(&mut self, link: LinkIndex) -> io::Result<Vec<Vec<u8>>> {
         let mut routes = Vec::new();
         self.each_route(|route, bytes| {
@@ -227,27 +235,52 @@ impl RouteSocket {
                 routes.push(bytes.to_vec());
             }
         })?;
-        routes.sort_by_key(|route| std::cmp::Reverse(route[6]));
+        routes.sort_by_key(|route| {
+            std::cmp::Reverse(RouteHeader::parse(route).ok().map(|header| u8::from(header.scope)))
+        });
         Ok(routes)
     }
 
+    /// Adds a route again from the kernel's own message, so that it keeps attributes that we cannot decode.
     pub fn restore_route(&mut self, route: &[u8]) {
+        let Ok(mut header) = RouteHeader::parse(route) else { return };
         // The other flags report a state, and the kernel refuses them in a request.
+        header.flags &= RouteFlags::Onlink;
         let mut route = route.to_vec();
-        route[8..ROUTE_HEADER].iter_mut().zip(RTNH_F_ONLINK.to_ne_bytes()).for_each(|(flag, keep)| *flag &= keep);
+        header.emit(&mut route);
         let mut request = NetlinkRequest::default();
         request.message(libc::RTM_NEWROUTE, NLM_F_ACK | NLM_F_CREATE | NLM_F_APPEND, &route);
-        // One that survived, or whose source was the address itself, is refused, and rightly.
+        // The kernel rightly refuses a route that still exists, or whose source was the removed address.
         self.socket.execute(request).ok();
     }
 }
 
-/// Names a slot exactly. Without both attributes, a delete would match another mask, or the link's first address.
+/// A message that matches exactly one address, with its mask and link.
 pub(super) fn address_message(key: AddressKey) -> AddressMessage {
-    let mut message = AddressMessage::default();
-    message.header.family = if key.address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
-    message.header.prefix_len = key.prefix;
-    message.header.index = key.link;
-    message.attributes = vec![AddressAttribute::Local(key.address), AddressAttribute::Address(key.address)];
+    let mut message = match key.address {
+        IpAddr::V4(v4) => AddressMessageBuilder::<Ipv4Addr>::new().index(key.link).address(v4, key.prefix).build(),
+        IpAddr::V6(v6) => AddressMessageBuilder::<Ipv6Addr>::new().index(key.link).address(v6, key.prefix).build(),
+    };
+    // The builder adds a broadcast address, for which the kernel would add a route.
+    message.attributes.retain(|attribute| !matches!(attribute, AddressAttribute::Broadcast(_)));
+    // It leaves a multicast address out, and a delete would then match the link's first address.
+    if key.address.is_multicast() {
+        message.attributes = vec![AddressAttribute::Local(key.address), AddressAttribute::Address(key.address)];
+    }
     message
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_names_its_address_and_no_other() {
+        for (address, prefix) in [("192.0.2.7", 24), ("239.1.1.1", 32), ("2001:db8::7", 64), ("ff05::2", 128)] {
+            let address = address.parse().unwrap();
+            let mut attributes = address_message(AddressKey { address, prefix, link: 2 }).attributes;
+            attributes.sort_by_key(|attribute| matches!(attribute, AddressAttribute::Address(_)));
+            assert_eq!(attributes, [AddressAttribute::Local(address), AddressAttribute::Address(address)]);
+        }
+    }
 }

@@ -6,22 +6,22 @@ use std::{
 };
 
 use ipnetwork::IpNetwork;
-use netlink_packet_route::route::{RouteFlags, RouteHeader};
-
-use super::{
-    decode::{ip, number},
-    facts::LinkRoute,
-    mark::PROTOCOL,
+use netlink_packet_route::{
+    AddressFamily,
+    route::{RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteLwEnCapType, RouteType, RouteVia},
+    rule::{RuleAttribute, RuleHeader},
 };
+use rtnetlink::packet_core::{Emitable, Parseable, ParseableParametrized};
+
+use super::{facts::LinkRoute, mark::PROTOCOL};
 use crate::{
-    kernel::netlink::attribute,
+    kernel::netlink::{attribute, ip, number, select},
     model::{
         address::is_reserved,
         network::{LinkIndex, host_bits},
     },
 };
 
-pub const ROUTE_HEADER: usize = 12;
 pub const RTM_GETNEXTHOP: u16 = 106;
 /// The length of both `rtnexthop` and `nhmsg`.
 pub const NEXT_HOP_HEADER: usize = 8;
@@ -33,13 +33,20 @@ const NHA_GROUP: u16 = 2;
 const NHA_OIF: u16 = 5;
 const NHA_GATEWAY: u16 = 6;
 const GROUP_ENTRY: usize = 8;
+const ROUTE_ATTRIBUTES: [u16; 7] =
+    [libc::RTA_DST, libc::RTA_TABLE, libc::RTA_PRIORITY, libc::RTA_OIF, libc::RTA_GATEWAY, RTA_VIA, RTA_NH_ID];
 
 /// A unicast route as the kernel sends it.
 pub struct UnicastRoute<'a> {
     pub destination: IpNetwork,
     pub table: u32,
     pub protocol: u8,
-    body: &'a [u8],
+    metric: u32,
+    /// The identifier of its `ip nexthop` object.
+    object: Option<u32>,
+    single_hop: Option<NextHop>,
+    header: RouteHeader,
+    multipath: &'a [u8],
 }
 
 #[derive(Clone, Copy)]
@@ -64,67 +71,95 @@ pub fn is_of_interest(payload: &[u8]) -> bool {
     })
 }
 
-/// A rule's header is as long as a route's.
 pub fn is_our_rule(payload: &[u8]) -> bool {
-    payload.get(ROUTE_HEADER..).and_then(|body| attribute(body, FRA_PROTOCOL)) == Some(&[PROTOCOL])
+    let body = payload.get(RuleHeader::default().buffer_len()..).unwrap_or_default();
+    select(body, &[FRA_PROTOCOL]).any(|attribute| matches!(RuleAttribute::parse(&attribute), Ok(RuleAttribute::Protocol(protocol)) if u8::from(protocol) == PROTOCOL))
+}
+
+fn route_attributes(header: &RouteHeader, bytes: &[u8]) -> impl Iterator<Item = RouteAttribute> {
+    let context = (header.address_family, header.kind, RouteLwEnCapType::None);
+    select(bytes, &ROUTE_ATTRIBUTES)
+        .filter_map(move |attribute| RouteAttribute::parse_with_param(&attribute, context).ok())
+}
+
+/// The address in a destination or a gateway.
+fn address_in(attribute: &RouteAttribute) -> Option<IpAddr> {
+    use RouteAttribute::{Destination, Gateway, Via};
+    match *attribute {
+        Destination(RouteAddress::Inet(v4)) | Gateway(RouteAddress::Inet(v4)) | Via(RouteVia::Inet(v4)) => {
+            Some(v4.into())
+        }
+        Destination(RouteAddress::Inet6(v6)) | Gateway(RouteAddress::Inet6(v6)) | Via(RouteVia::Inet6(v6)) => {
+            Some(v6.into())
+        }
+        _ => None,
+    }
 }
 
 impl<'a> UnicastRoute<'a> {
     pub fn parse(payload: &'a [u8]) -> Option<Self> {
-        let (header, body) = (RouteHeader::parse(payload).ok()?, payload.get(ROUTE_HEADER..)?);
-        let unspecified: IpAddr = match i32::from(u8::from(header.address_family)) {
-            libc::AF_INET => Ipv4Addr::UNSPECIFIED.into(),
-            libc::AF_INET6 => Ipv6Addr::UNSPECIFIED.into(),
+        let header = RouteHeader::parse(payload).ok()?;
+        let body = payload.get(header.buffer_len()..)?;
+        let mut destination: IpAddr = match header.address_family {
+            AddressFamily::Inet => Ipv4Addr::UNSPECIFIED.into(),
+            AddressFamily::Inet6 => Ipv6Addr::UNSPECIFIED.into(),
             _ => return None,
         };
         // Before Linux 4.20 a dump ignores its filter, and includes cached routes.
-        if u8::from(header.kind) != libc::RTN_UNICAST || header.flags.contains(RouteFlags::Cloned) {
+        if header.kind != RouteType::Unicast || header.flags.contains(RouteFlags::Cloned) {
             return None;
         }
-        let address = attribute(body, libc::RTA_DST).and_then(ip).unwrap_or(unspecified);
+        let (mut table, mut metric, mut object, mut link, mut gateway) = (header.table.into(), 0, None, None, None);
+        for attribute in route_attributes(&header, body) {
+            match attribute {
+                RouteAttribute::Destination(_) => destination = address_in(&attribute)?,
+                RouteAttribute::Gateway(_) | RouteAttribute::Via(_) => gateway = address_in(&attribute),
+                RouteAttribute::Table(value) => table = value,
+                RouteAttribute::Priority(value) => metric = value,
+                RouteAttribute::NhId(value) => object = Some(value),
+                RouteAttribute::Oif(value) => link = Some(value),
+                _ => {}
+            }
+        }
         Some(UnicastRoute {
-            destination: IpNetwork::new(address, header.destination_prefix_length).ok()?,
-            table: attribute(body, libc::RTA_TABLE).and_then(number).unwrap_or(header.table.into()),
+            destination: IpNetwork::new(destination, header.destination_prefix_length).ok()?,
+            table,
             protocol: header.protocol.into(),
-            body,
+            metric,
+            object,
+            single_hop: link.map(|link| NextHop { link, gateway }),
+            header,
+            multipath: attribute(body, libc::RTA_MULTIPATH).unwrap_or_default(),
         })
     }
 
-    /// The next hops that the message itself spells out.
+    /// The next hops that the message itself lists.
     pub fn next_hops(&self) -> Vec<NextHop> {
-        let hop = |link, attributes: &[u8]| {
-            let gateway = attribute(attributes, libc::RTA_GATEWAY).or_else(|| attribute(attributes, RTA_VIA)?.get(2..));
-            NextHop { link, gateway: gateway.and_then(ip) }
-        };
-        let only = attribute(self.body, libc::RTA_OIF).and_then(number);
-        let mut hops = Vec::from_iter(only.map(|link| hop(link, self.body)));
-        let mut rest = attribute(self.body, libc::RTA_MULTIPATH).unwrap_or_default();
+        let mut hops = Vec::from_iter(self.single_hop);
+        // The crate's parser of this list drops every hop if it cannot decode one hop's encapsulation.
+        let mut rest = self.multipath;
         while let Some(length) = rest.first_chunk().map(|length| usize::from(u16::from_ne_bytes(*length)))
             && let Some(attributes) = rest.get(NEXT_HOP_HEADER..length)
             && let Some(link) = rest.get(4..).and_then(number)
         {
-            hops.push(hop(link, attributes));
+            let gateway = route_attributes(&self.header, attributes).find_map(|attribute| address_in(&attribute));
+            hops.push(NextHop { link, gateway });
             rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
         }
         hops
     }
 
     pub fn needs_objects(&self) -> bool {
-        self.object().is_some() && (self.is_default() || self.is_subnet()) && self.next_hops().is_empty()
+        self.object.is_some() && (self.is_default() || self.is_subnet()) && self.next_hops().is_empty()
     }
 
     pub fn for_choosing_a_link(&self, objects: &NextHopObjects) -> Vec<LinkRoute> {
-        let hops =
-            self.object().filter(|_| self.needs_objects()).map_or_else(|| self.next_hops(), |id| objects.get(id));
-        let metric = attribute(self.body, libc::RTA_PRIORITY).and_then(number).unwrap_or(0);
+        let hops = self.object.filter(|_| self.needs_objects()).map_or_else(|| self.next_hops(), |id| objects.get(id));
+        let metric = self.metric;
         (hops.into_iter())
             .filter(|hop| self.is_default() || (self.is_subnet() && hop.gateway.is_none()))
             .map(|NextHop { link, gateway }| LinkRoute { destination: self.destination, metric, link, gateway })
             .collect()
-    }
-
-    fn object(&self) -> Option<u32> {
-        attribute(self.body, RTA_NH_ID).and_then(number)
     }
 
     fn is_default(&self) -> bool {
@@ -140,7 +175,7 @@ impl<'a> UnicastRoute<'a> {
 }
 
 impl NextHopObjects {
-    /// Takes in one message of a dump.
+    /// Decodes one message of a dump. netlink-packet-route has no type for these.
     pub fn add(&mut self, payload: &[u8]) {
         let body = payload.get(NEXT_HOP_HEADER..).unwrap_or_default();
         let Some(id) = attribute(body, NHA_ID).and_then(number) else { return };

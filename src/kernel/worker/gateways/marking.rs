@@ -5,9 +5,8 @@ use std::{collections::BTreeSet, io, net::IpAddr};
 use super::numbers::{Gateway, MarkEdit, Numbers};
 use crate::{
     kernel::{
-        netlink::{NetlinkRequest, Readiness},
+        netlink::{NetlinkRequest, Readiness, ip},
         nftables::{Expression, Hook, IPV4, IPV6, IpFamily, NftTable, Nftables, SetEdit},
-        worker::decode,
     },
     model::gateway::MarkMask,
 };
@@ -38,7 +37,7 @@ impl Marking {
     pub fn addresses(&mut self, gateway: Gateway, number: u32) -> io::Result<BTreeSet<IpAddr>> {
         let mut addresses = BTreeSet::new();
         let table = table(family(gateway.router.ip()));
-        self.nftables.keys(table, &set_name(number), |key| addresses.extend(decode::ip(key)))?;
+        self.nftables.keys(table, &set_name(number), |key| addresses.extend(ip(key)))?;
         Ok(addresses)
     }
 

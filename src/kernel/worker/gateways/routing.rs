@@ -27,9 +27,9 @@ use crate::{
 const FIRST_TABLE: u32 = 231_000;
 /// After the local table, and before Tailscale's rules and the main table.
 const PRIORITY: u32 = 231;
-const RP_FILTER: u16 = 8;
-const STRICT: u32 = 1;
-const LOOSE: u32 = 2;
+/// Values of `rp_filter`.
+const STRICT: i32 = 1;
+const LOOSE: i32 = 2;
 
 /// A subnet sorts before the default route, whose gateway it makes reachable.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,8 +106,8 @@ pub fn apply(
 /// A strict filter would drop the requests, and even ARP: it looks for the way back without our mark.
 fn loosen_reverse_path_filter(kernel: &mut RouteSocket, link: LinkIndex, host: &NodeNetwork) -> io::Result<()> {
     let everywhere = std::fs::read_to_string("/proc/sys/net/ipv4/conf/all/rp_filter")?.trim().parse().ok();
-    if kernel.ipv4_option(link, RP_FILTER)?.max(everywhere) == Some(STRICT) {
-        kernel.set_ipv4_option(link, RP_FILTER, LOOSE)?;
+    if Some(kernel.ipv4_settings(link)?.rp_filter).max(everywhere) == Some(STRICT) {
+        kernel.change_ipv4_settings(link, |settings| settings.rp_filter = LOOSE)?;
         info!("made rp_filter loose on {}, so that it accepts the clients of a pool's gateway", host.link_name(link));
     }
     Ok(())
@@ -158,6 +158,7 @@ impl TableRoute {
 
 impl PolicyRule {
     fn request(&self, kind: u16, flags: u16) -> NetlinkRequest {
+        // rtnetlink builds rules only on its own connection, so this fills in the message that it would send.
         let mut message = RuleMessage::default();
         message.header.family = if self.ipv4 { AddressFamily::Inet } else { AddressFamily::Inet6 };
         message.header.action = RuleAction::ToTable;

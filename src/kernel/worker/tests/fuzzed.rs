@@ -55,7 +55,7 @@ fn fuzzed_messages_are_read_or_ignored() {
             objects.add(&payload);
             let routes = UnicastRoute::parse(&payload).map(|route| route.for_choosing_a_link(&objects));
             assert!(routes.unwrap_or_default().len() <= payload.len() / 8);
-            decode::ipv4_option(&payload, decode::PROMOTE_SECONDARIES);
+            decode::ipv4_settings(&payload);
             is_notification(kind, &payload)
         });
     }

@@ -13,7 +13,7 @@ use netlink_packet_route::{
     route::{RouteHeader, RouteProtocol, RouteScope, RouteType},
 };
 use rtnetlink::{
-    packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE},
+    packet_core::{Emitable, NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE},
     sys::protocols::NETLINK_ROUTE,
 };
 
@@ -26,7 +26,6 @@ use crate::{
             facts::{AddressKey, KernelAddress},
             mark::{METRIC, Mark, PROTOCOL},
             requests::{RouteSocket, address_message},
-            routes::ROUTE_HEADER,
         },
     },
     model::{
@@ -212,7 +211,8 @@ impl TestNode {
         let mut routes = Vec::new();
         let request = NetlinkRequest::new(libc::RTM_GETROUTE, NLM_F_DUMP, &RouteHeader::default());
         let read = |reply: crate::kernel::netlink::RawMessage| {
-            let field = |kind| attribute(&reply.payload[ROUTE_HEADER..], kind).map(<[u8]>::to_vec);
+            let field =
+                |kind| attribute(&reply.payload[RouteHeader::default().buffer_len()..], kind).map(<[u8]>::to_vec);
             let link_local = field(libc::RTA_DST).is_some_and(|to| to.starts_with(&[0xfe, 0x80]));
             if reply.payload[4] == libc::RT_TABLE_MAIN && !link_local {
                 routes.push([libc::RTA_DST, libc::RTA_OIF, libc::RTA_GATEWAY, libc::RTA_PREFSRC].map(field).to_vec());
