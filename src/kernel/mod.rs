@@ -1,4 +1,4 @@
-//! All that speaks to the node's kernel: addresses and routes, nftables, and packet sockets.
+//! Everything that uses the node's kernel: addresses and routes, nftables, and packet sockets.
 
 pub mod guard;
 pub mod netlink;

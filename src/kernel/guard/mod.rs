@@ -1,7 +1,7 @@
 //! The port guard: an nftables table that lets only a Service's ports, and ICMP, in through its address.
 //!
 //! `policy` knows what the table's sets should hold, and is pure; `rules` spells out the table; `table`
-//! talks to the kernel. This file keeps the kernel's copy true. No failure here stops an address being served.
+//! talks to the kernel. This file keeps the table up to date. No failure here stops an address being served.
 
 mod policy;
 mod rules;
@@ -76,7 +76,7 @@ impl Guard {
         Some(guard)
     }
 
-    /// `None` lifts the guard. Takes effect at the next [`Guard::commit`].
+    /// `None` stops filtering the address. Takes effect at the next [`Guard::commit`].
     pub fn set(&mut self, address: IpAddr, open: Option<&[Port]>) {
         self.policy.set(address, open);
     }
@@ -131,7 +131,7 @@ impl Guard {
         self.last_repair = Instant::now();
     }
 
-    /// Takes out nothing that is right, so that an intact table filters without a gap.
+    /// Leaves correct entries in place, so that an intact table filters without a gap.
     fn rewrite(&mut self) -> io::Result<()> {
         self.table.install()?;
         let mut surplus = BTreeSet::new();
@@ -142,8 +142,8 @@ impl Guard {
 }
 
 fn warn_unguarded(error: &io::Error, and_then: &str) {
-    warn!(
-        "no port guard: nftables refused our table ({error}); addresses are served, and expose this node's own \
-         ports; load the nf_tables, nft_ct and nft_fib_inet modules{and_then}, or set --port-guard=off"
-    );
+    warn!(cause = %error,
+    "no port guard: nftables refused our table ({error}); addresses are served, and expose this node's own \
+            ports; load the nf_tables, nft_ct and nft_fib_inet modules{and_then}, or set --port-guard=off"
+       );
 }

@@ -35,7 +35,7 @@ pub struct Socket {
 /// Lets a task wait for a listener's notifications.
 pub struct Readiness(AsyncFd<OwnedFd>);
 
-/// Whether a listener has heard everything since it last looked.
+/// Whether a listener received every notification since it was last drained.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reception {
     Complete,

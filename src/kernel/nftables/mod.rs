@@ -1,4 +1,4 @@
-//! Transactions on nftables tables of ours, and notice of other programs' changes to them.
+//! Transactions on nftables tables of ours, and detection of other programs' changes to them.
 
 mod numbers;
 mod rule;

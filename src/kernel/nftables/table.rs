@@ -2,7 +2,7 @@
 
 use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE};
 
-use super::{Expression, numbers::*};
+use super::{numbers::*, rule::Expression};
 use crate::kernel::netlink::NetlinkRequest;
 
 #[derive(Clone, Copy)]
@@ -50,7 +50,7 @@ impl NftTable {
 
     /// Creates the table if it is missing, and empties its chains.
     pub(super) fn open(self, batch: &mut NetlinkRequest) {
-        // Flags of zero wake a dormant table.
+        // Flags of zero clear the `dormant` flag, which turns a table off.
         self.message(batch, libc::NFT_MSG_NEWTABLE, NLM_F_CREATE).put(TABLE_FLAGS, &[0; 4]);
         self.message(batch, libc::NFT_MSG_DELRULE, 0);
     }

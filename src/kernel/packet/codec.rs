@@ -1,6 +1,6 @@
 //! Frames as bytes: ARP, NDP and ICMP echo over Ethernet.
 //!
-//! An agent's tag rides where receivers ignore it: in the padding of an ARP frame, or in an NDP
+//! An agent's tag goes where receivers ignore it: in the padding of an ARP frame, or in an NDP
 //! option of the experimental type 253. It is `xtip`, a kind, a flags byte, and a big-endian term.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

@@ -24,7 +24,7 @@ use socket::{LONGEST_FRAME, Traffic};
 /// Frames read from one socket in one go, so that a flood cannot hold up everything else.
 const BATCH: usize = 512;
 
-/// A link's sockets are opened when we first speak on it.
+/// A link's sockets are opened when we first send on it.
 #[derive(Default)]
 pub struct PacketSockets {
     links: BTreeMap<LinkIndex, Vec<AsyncFd<Socket>>>,
@@ -58,7 +58,7 @@ impl PacketSockets {
             let socket = sockets[Traffic::carrying(&bytes) as usize].get_ref();
             // The first send after the link was down only reports that it was.
             if let Err(error) = socket.send(&bytes).or_else(|_| socket.send(&bytes)) {
-                debug!("cannot send on {}: {error}", link.name);
+                debug!(interface = %link.name, cause = %error, "cannot send on {}: {error}", link.name);
             }
         }
         Ok(())
@@ -78,7 +78,7 @@ impl PacketSockets {
     }
 
     /// With `thorough` it asks the kernel even where the runtime has seen nothing arrive, as is
-    /// needed before silence is taken for an answer.
+    /// needed before concluding that no reply came.
     pub fn receive(&self, thorough: bool, mut on_frame: impl FnMut(LinkIndex, Frame)) {
         let mut buffer = [0; LONGEST_FRAME];
         for (link, socket) in

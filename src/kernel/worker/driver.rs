@@ -1,4 +1,4 @@
-//! Keeps the ledger informed by the kernel, and carries out its changes.
+//! Passes the kernel's state to the reconciler, and carries out the changes that it asks for.
 
 use std::{
     io,
@@ -8,8 +8,9 @@ use std::{
 use anyhow::{Context, ensure};
 
 use super::{
-    WorkerSettings, decode,
+    decode,
     facts::{ChangeResult, LinkRoute},
+    orders::WorkerSettings,
     reconciler::{Reconciler, ReconcilerOutput, Stale},
     requests::{self, RouteSocket},
 };
@@ -21,14 +22,14 @@ const DUMP_ATTEMPTS: usize = 500;
 
 pub struct Driver {
     pub reconciler: Reconciler,
-    /// The routes were read again, so those that we have laid may need repair.
+    /// The routes were read again, so those that we added for gateways may need repair.
     pub routes_were_read: bool,
     kernel: RouteSocket,
     listener: Socket,
     /// Notifications were lost, so no mark can be trusted before the next dump.
     out_of_sync: bool,
     dry_run: bool,
-    /// The routes as the kernel last listed them. We hear of each change to these, so the copy is current.
+    /// The routes as the kernel last listed them. We are notified of each change to these, so the copy is current.
     routes: Vec<(LinkRoute, Vec<u8>)>,
 }
 
@@ -37,7 +38,7 @@ impl Driver {
         // Listening starts first, so that nothing falls between the dump and the notifications.
         let listener = requests::listen().context("cannot listen to the kernel over netlink")?;
         let mut kernel = RouteSocket::open().context("cannot open a netlink socket")?;
-        // Asking takes NET_ADMIN. Without that nothing can be changed, so the lenient answer does no harm.
+        // Asking takes NET_ADMIN. Without that nothing can be changed, so it does no harm to assume an old kernel.
         let keeps_protocol = kernel.knows_attribute(decode::IFA_PROTO).unwrap_or(false);
         let reconciler = Reconciler::new(settings, keeps_protocol, Instant::now(), fastrand::u64(..));
         let (dry_run, routes) = (settings.dry_run, Vec::new());
@@ -87,7 +88,7 @@ impl Driver {
             }
             self.refresh_until_complete()?;
         }
-        let warning = |report| if let ReconcilerOutput::Warning(text) = report { Some(text) } else { None };
+        let warning = |output| if let ReconcilerOutput::Warning { text, .. } = output { Some(text) } else { None };
         Ok(self.reconciler.outputs.drain(..).filter_map(warning).collect())
     }
 

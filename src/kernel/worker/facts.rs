@@ -1,4 +1,4 @@
-//! What the kernel tells the ledger, and what the ledger asks of the kernel.
+//! What the kernel tells the reconciler, and what the reconciler asks of the kernel.
 
 use std::net::IpAddr;
 
@@ -24,7 +24,7 @@ pub struct KernelAddress {
     pub mark: Mark,
     /// Whole seconds left, rounded up; none if it is permanent.
     pub lifetime: Option<u32>,
-    /// For IPv4: another address leads its subnet.
+    /// For IPv4: another address is its subnet's primary.
     pub secondary: bool,
     pub tentative: bool,
     /// Its scope is wider than the link, so it can be the source of routed traffic.
@@ -37,7 +37,7 @@ pub struct Interface {
     pub name: Name,
     pub mac: Option<Mac>,
     pub loopback: bool,
-    /// An Ethernet link that speaks no ARP, such as a dummy.
+    /// An Ethernet link that does not use ARP, such as a dummy.
     pub dummy: bool,
     pub up: bool,
     pub carrier: bool,
@@ -65,9 +65,9 @@ pub enum Notification {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AddressChange {
-    /// Fails if the slot is taken.
+    /// Fails if the link already has this address with this mask.
     Add { key: AddressKey, lifetime: Option<u32>, options: AddressOptions },
-    /// The kernel would create a missing address, and put our mark on a foreign one.
+    /// Renews an address of ours. Beware: the kernel would also create a missing address, or mark a foreign one.
     Refresh { key: AddressKey, lifetime: Option<u32>, options: AddressOptions },
     /// The kernel drops a link's IPv4 routes with its last IPv4 address.
     Remove { key: AddressKey, last_on_link: bool },
@@ -93,8 +93,8 @@ impl AddressKey {
         IpNetwork::new(self.address, self.prefix).unwrap_or_else(|_| self.address.into())
     }
 
-    /// True for an IPv4 address that others of its subnet can depend on.
-    pub fn can_lead_subnet(self) -> bool {
+    /// True for an IPv4 address that can be its subnet's primary, whose removal also removes the secondaries.
+    pub fn can_be_primary(self) -> bool {
         self.address.is_ipv4() && self.prefix < 32
     }
 }

@@ -68,7 +68,7 @@ impl NodeNetwork {
     pub fn is_proxy_copy(&self, address: KernelAddress) -> bool {
         let KernelAddress { key, global, .. } = address;
         self.link(key.link).is_some_and(|link| {
-            // An IPv6 address has no such scope, so the IPv4 ones beside it speak for it.
+            // An IPv6 address has no such scope, so the IPv4 addresses on its link decide.
             let is_unrouted = if key.address.is_ipv4() { !global } else { self.proxy_links.contains(&key.link) };
             let is_passive = link.dummy && host_bits(key.cidr()) == 0 && (!link.up || is_unrouted);
             KNOWN_PROXY_LINKS.contains(&&*link.name) || (is_passive && !self.named.contains(&link.name))
@@ -84,9 +84,9 @@ impl NodeNetwork {
         self.addresses.contains_key(&key)
     }
 
-    /// Returns whether this is news.
+    /// Returns whether anything changed.
     pub fn set_address(&mut self, address: KernelAddress) -> bool {
-        if address.key.can_lead_subnet() {
+        if address.key.can_be_primary() {
             self.subnets.insert((address.key.link, subnet(address.key)));
         }
         let address = KernelAddress { lifetime: None, ..address };
@@ -134,8 +134,8 @@ impl NodeNetwork {
         if key.address.is_ipv6() {
             return AddressOptions::default();
         }
-        if key.can_lead_subnet() {
-            // While ours leads the node's subnet, the node's own address gets no route of its own.
+        if key.can_be_primary() {
+            // While ours is the primary in the node's subnet, the node's own address gets no route of its own.
             return AddressOptions { host_scope: false, prefix_route: self.subnets.contains(&(key.link, subnet(key))) };
         }
         // With no address of the node's ahead of it, only its scope keeps ours from being a source.

@@ -1,7 +1,9 @@
-//! The only writer to the kernel. It runs on a thread of its own, takes [`Order`]s and gives [`WorkerUpdate`]s.
+//! The only writer to the kernel. It runs on a thread of its own, takes [`Order`]s and sends [`WorkerUpdate`]s.
 //!
-//! `reconciler` decides and is pure; `kernel` talks rtnetlink; `driver` keeps the first informed by the
-//! second; `thread` is the loop around them.
+//! - `reconciler` compares the desired addresses with the kernel's, and decides on the next change. It is pure.
+//! - `requests` sends rtnetlink requests, and `decode` and `routes` read the replies.
+//! - `driver` passes the kernel's state to the reconciler, and its changes to the kernel.
+//! - `thread` is the loop around them, which also runs the port guard and `gateways`.
 
 mod decode;
 mod driver;
@@ -9,6 +11,7 @@ mod facts;
 mod gateways;
 mod host;
 mod mark;
+mod orders;
 mod pending;
 mod reconciler;
 mod removals;
@@ -18,90 +21,18 @@ mod routes;
 pub mod tests;
 mod thread;
 
-use std::{net::IpAddr, time::Duration};
-
 use anyhow::{Context, anyhow, bail};
 use ipnetwork::IpNetwork;
 use tokio::sync::{mpsc, oneshot};
 
-use self::{driver::Driver, pending::PendingOrders, requests::RouteSocket};
-use crate::model::{
-    Name,
-    gateway::{MarkMask, Replies},
-    network::{LinkIndex, Network},
-    service::GuardPort,
+use self::{driver::Driver, pending::PendingOrders};
+pub use self::{
+    orders::{Binding, Found, OpenPorts, Order, WorkerSettings, WorkerUpdate},
+    requests::check_kernel,
 };
+use crate::model::{Name, network::Network};
 
 const CHANNEL: usize = 256;
-
-#[derive(Clone, Debug)]
-pub struct WorkerSettings {
-    /// The names given by `--iface`.
-    pub interfaces: Vec<Name>,
-    pub mask4: u8,
-    pub mask6: u8,
-    pub resync: Option<Duration>,
-    pub lifetime: Duration,
-    pub port_guard: bool,
-    pub gateway_mark: MarkMask,
-    pub dry_run: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Binding {
-    pub address: IpAddr,
-    pub link: LinkIndex,
-    pub expires: bool,
-    pub open_ports: OpenPorts,
-    pub replies: Replies,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum OpenPorts {
-    /// Not known yet: the guard stays as it is for this address.
-    Unchanged,
-    All,
-    Only(Box<[GuardPort]>),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Order {
-    /// Puts the address there, moving it from another link or mask of ours. Unless a later order
-    /// overtakes it, `Bound` or `Failed` answers, even if nothing had to change.
-    Bind(Binding),
-    /// Changes an address that is still bound or being bound. Never brings back one that was lost.
-    Adjust(Binding),
-    Unbind(IpAddr),
-    /// Pushes the expiry that all expiring addresses share to one lifetime from now.
-    Renew,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum WorkerUpdate {
-    /// Sent on change, and before any `Lost` that the change caused.
-    Network(Network),
-    Bound(IpAddr),
-    /// A first failure, or a new error. The worker retries until `Unbind`, and says `Bound` on success.
-    Failed {
-        address: IpAddr,
-        error: String,
-    },
-    /// Deleted, expired, taken over, or gone with its link. The worker has forgotten it.
-    Lost(IpAddr),
-    /// Sent on change, at most once a second. `retries` counts from the start.
-    Load {
-        queued: usize,
-        retries: u64,
-    },
-}
-
-/// An address that carried our mark at the start. It is kept, and renewed, until an order says otherwise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Found {
-    pub address: IpAddr,
-    pub link: LinkIndex,
-    pub expires: bool,
-}
 
 /// The agent's handle. Dropping it ends the thread, and leaves every address in place.
 pub struct Worker {
@@ -177,35 +108,4 @@ pub async fn cleanup(dry_run: bool) -> anyhow::Result<Vec<(IpNetwork, Name)>> {
 pub async fn inspect(interfaces: &[Name]) -> anyhow::Result<(Network, Vec<Found>)> {
     let driver = Driver::open(&WorkerSettings::for_reading(interfaces))?;
     Ok((driver.reconciler.host.network(), driver.reconciler.found()))
-}
-
-/// Fails, with the fix, if we may not change addresses or the kernel would drop our mark. Changes nothing.
-pub fn check_kernel() -> anyhow::Result<()> {
-    match RouteSocket::open().and_then(|mut kernel| kernel.knows_attribute(decode::IFA_RT_PRIORITY)) {
-        Ok(true) => Ok(()),
-        Ok(false) => bail!(
-            "this kernel drops an address's metric, the mark by which extip tells its own addresses from the node's; \
-             run it on Linux 4.18 or later"
-        ),
-        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => bail!(
-            "no permission to change this node's addresses; run as root, or add NET_ADMIN to the container's \
-             securityContext.capabilities"
-        ),
-        Err(error) => Err(error).context("cannot talk to the kernel over netlink"),
-    }
-}
-
-impl WorkerSettings {
-    fn for_reading(interfaces: &[Name]) -> WorkerSettings {
-        WorkerSettings {
-            interfaces: interfaces.to_vec(),
-            mask4: 32,
-            mask6: 128,
-            resync: None,
-            lifetime: Duration::ZERO,
-            port_guard: false,
-            gateway_mark: MarkMask::DEFAULT,
-            dry_run: true,
-        }
-    }
 }

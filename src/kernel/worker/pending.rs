@@ -5,7 +5,7 @@ use std::{
     ops::Bound::{Excluded, Unbounded},
 };
 
-use super::{Binding, OpenPorts, Order};
+use super::orders::{Binding, OpenPorts, Order};
 use crate::{
     model::{gateway::Replies, network::LinkIndex},
     support::compact::CompactMap,

@@ -5,6 +5,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
+use anyhow::{Context, bail};
 use netlink_packet_route::{
     address::{AddressAttribute, AddressFlags, AddressMessage, AddressScope, CacheInfo},
     link::{AfSpecInet, InetDevConf, LinkHeader},
@@ -32,7 +33,23 @@ pub struct RouteSocket {
     pub socket: Socket,
 }
 
-/// A socket that hears of links, addresses and the routes that may concern us.
+/// Fails, with the fix, if we may not change addresses or the kernel would drop our mark. Changes nothing.
+pub fn check_kernel() -> anyhow::Result<()> {
+    match RouteSocket::open().and_then(|mut kernel| kernel.knows_attribute(decode::IFA_RT_PRIORITY)) {
+        Ok(true) => Ok(()),
+        Ok(false) => bail!(
+            "this kernel drops an address's metric, the mark by which extip tells its own addresses from the node's; \
+             run it on Linux 4.18 or later"
+        ),
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => bail!(
+            "no permission to change this node's addresses; run as root, or add NET_ADMIN to the container's \
+             securityContext.capabilities"
+        ),
+        Err(error) => Err(error).context("cannot talk to the kernel over netlink"),
+    }
+}
+
+/// Opens a socket for notifications about links, addresses and the routes that may concern us.
 pub fn listen() -> io::Result<Socket> {
     let groups = [
         libc::RTNLGRP_LINK,
@@ -75,8 +92,8 @@ impl RouteSocket {
         Ok(RouteSocket { socket: Socket::open(NETLINK_ROUTE)? })
     }
 
-    /// Asks for no address on no link, with an empty attribute. A kernel that knows the attribute objects to
-    /// its length; an older one overlooks it, and objects to the rest.
+    /// Sends an invalid request that carries the attribute with an empty value. A kernel that knows the attribute
+    /// rejects its length (ERANGE). An older one ignores it, and rejects the missing address or link.
     pub fn knows_attribute(&mut self, kind: u16) -> io::Result<bool> {
         let nothing = AddressMessageBuilder::<Ipv4Addr>::new().build();
         let mut request = NetlinkRequest::new(libc::RTM_NEWADDR, NLM_F_ACK | NLM_F_EXCL, &nothing);
@@ -159,7 +176,7 @@ impl RouteSocket {
 
     fn try_apply(&mut self, change: AddressChange) -> io::Result<()> {
         let key = change.key();
-        if key.can_lead_subnet() {
+        if key.can_be_primary() {
             self.promote_secondaries(key.link)?;
         }
         match change {

@@ -7,10 +7,11 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::{info, warn};
 
 use super::{
-    Found, OpenPorts, Order, WorkerSettings, WorkerUpdate, check_kernel,
     driver::{DUMP_PAUSE, Driver},
     gateways::Gateways,
+    orders::{Found, OpenPorts, Order, WorkerSettings, WorkerUpdate},
     reconciler::{Reconciler, ReconcilerOutput, Stale},
+    requests::check_kernel,
 };
 use crate::{
     kernel::{
@@ -21,9 +22,9 @@ use crate::{
     support::text::printable,
 };
 
-/// Orders are taken this many at a time, so that a backlog stays in the outbox, where it merges.
+/// Orders are taken this many at a time, so that a backlog stays in `PendingOrders`, where it merges.
 const BATCH: usize = 128;
-/// Changes are made for this long before their notices go out and new orders are looked at.
+/// Changes are made for this long before their updates go out and new orders are looked at.
 const SLICE: Duration = Duration::from_millis(1);
 const RENEWAL_PAUSE: Duration = Duration::from_millis(3);
 const LOAD_INTERVAL: Duration = Duration::from_secs(1);
@@ -118,7 +119,7 @@ impl Thread {
                 self.next_resync = self.resync.and_then(|interval| Instant::now().checked_add(interval));
             }
             let current = self.driver.refresh()?;
-            self.report().await;
+            self.handle_outputs().await;
             self.commit_rules();
             if self.updates.is_closed() {
                 return Ok(());
@@ -169,7 +170,7 @@ impl Thread {
         // Renewals join the back of the queue a few at a time: they neither delay real work nor starve.
         if self.driver.reconciler.is_renewing() && self.next_renewal <= start {
             let start = Instant::now();
-            // On a starved CPU each pause costs far more than it says, and addresses would expire.
+            // On a starved CPU each pause lasts far longer than asked, and addresses would expire.
             let late = self.driver.reconciler.renewal_is_late(start);
             while self.driver.reconciler.queue_renewal() && self.driver.step()? {
                 if start.elapsed() >= SLICE || (!late && !self.orders.is_empty()) {
@@ -182,7 +183,7 @@ impl Thread {
         Ok(())
     }
 
-    async fn report(&mut self) {
+    async fn handle_outputs(&mut self) {
         if self.driver.reconciler.host.take_changed() {
             if let Some(guard) = &mut self.guard {
                 guard.exempt(self.driver.reconciler.host.addresses().collect());
@@ -195,18 +196,20 @@ impl Thread {
                 self.send_update(WorkerUpdate::Network(network)).await;
             }
         }
-        // A loss waits until the links have been read, which may explain it.
+        // `Lost` waits until the links have been read, because a link that went down may be its cause.
         while !self.driver.reconciler.stale.links
-            && let Some(report) = self.driver.reconciler.outputs.pop_front()
+            && let Some(output) = self.driver.reconciler.outputs.pop_front()
         {
-            match report {
+            match output {
                 ReconcilerOutput::Update(update) => self.send_update(update).await,
                 ReconcilerOutput::Released(address) if self.driver.reconciler.wants(address) => {}
                 ReconcilerOutput::Released(address) => {
                     self.guard.iter_mut().for_each(|guard| guard.set(address, None));
                     self.gateways.iter_mut().for_each(|gateways| gateways.release(address));
                 }
-                ReconcilerOutput::Warning(text) => warn!("{}", printable(&text)),
+                ReconcilerOutput::Warning { address, interface, text } => {
+                    warn!(%address, interface = interface.as_deref(), "{}", printable(&text))
+                }
             }
         }
         self.driver.reconciler.outputs.shrink_to(2 * BATCH);
@@ -285,7 +288,8 @@ fn start_guard(settings: &WorkerSettings, reconciler: &Reconciler) -> Option<Gua
     if settings.port_guard {
         return Guard::start(|address| reconciler.wants(address), reconciler.host.addresses().collect());
     }
-    guard::remove().unwrap_or_else(|error| warn!("the port guard is off, but may still filter: {error:#}"));
+    guard::remove()
+        .unwrap_or_else(|error| warn!(cause = %error, "the port guard is off, but may still filter: {error:#}"));
     None
 }
 
@@ -297,10 +301,12 @@ fn log_ports(named: &[Name], before: &Network, after: &Network) {
     };
     for name in named {
         match master(after, name).filter(|now| master(before, name).as_ref() != Some(now)) {
-            Some(master) if master == OPEN_VSWITCH => warn!(
-                "--iface names {name}, which is a port of Open vSwitch and cannot serve; name its bridge, such as br-ex"
-            ),
-            Some(master) => info!("--iface names {name}, which is a port of {master}; serving on {master}"),
+            Some(master) if master == OPEN_VSWITCH => warn!(interface = %name,
+            "--iface names {name}, which is a port of Open vSwitch and cannot serve; name its bridge, such as br-ex"
+                       ),
+            Some(master) => {
+                info!(interface = %name, "--iface names {name}, which is a port of {master}; serving on {master}")
+            }
             None => {}
         }
     }

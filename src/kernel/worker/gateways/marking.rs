@@ -41,7 +41,7 @@ impl Marking {
         Ok(addresses)
     }
 
-    /// Takes out nothing that is right, so that an intact table works without a gap.
+    /// Leaves correct entries in place, so that an intact table works without a gap.
     pub fn apply(&mut self, mask: MarkMask, numbers: &Numbers) -> io::Result<()> {
         for of in [IPV4, IPV6] {
             let mut gateways = numbers.gateways();

@@ -29,7 +29,7 @@ use crate::{
     support::backoff::Attempts,
 };
 
-/// The least time between two repairs, so that a fight with a network manager costs little.
+/// The least time between two repairs, so that a network manager that keeps undoing them costs little.
 const REPAIR_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Gateways {
@@ -52,7 +52,7 @@ pub fn remove() -> io::Result<()> {
 }
 
 impl Gateways {
-    /// Takes over what an earlier agent left for the addresses that are still bound, so that no reply goes astray.
+    /// Takes over what an earlier agent left for the addresses that are still bound, so that no reply is misrouted.
     pub fn start(mask: MarkMask, is_bound: impl Fn(IpAddr) -> bool) -> io::Result<Gateways> {
         let (mut kernel, mut numbers, now) = (RouteSocket::open()?, Numbers::new(mask.capacity()), Instant::now());
         let found = routing::gateways(&mut kernel).unwrap_or_default();
@@ -91,8 +91,8 @@ impl Gateways {
             self.repair_at.get_or_insert(self.last_repair + REPAIR_PAUSE);
         }
         let changes = self.numbers.take_changes();
-        for Gateway { router, .. } in changes.left_without {
-            warn!(
+        for Gateway { router, link } in changes.left_without {
+            warn!(interface = %host.link_name(link),
                 "replies cannot leave by the gateway {router}: --gateway-mark {} has room for {} gateways of a family \
                  on a node; give it more bits",
                 self.mask,
@@ -129,7 +129,7 @@ impl Gateways {
             }
             (Err(error), failures) => {
                 if failures == 1 {
-                    warn!("cannot route replies by a pool's gateway, so its clients may get none: {error}; retrying");
+                    warn!(cause = %error, "cannot route replies by a pool's gateway, so its clients may get none: {error}; retrying");
                 }
                 self.failures = failures.saturating_add(1);
             }

@@ -108,7 +108,8 @@ fn loosen_reverse_path_filter(kernel: &mut RouteSocket, link: LinkIndex, host: &
     let everywhere = std::fs::read_to_string("/proc/sys/net/ipv4/conf/all/rp_filter")?.trim().parse().ok();
     if Some(kernel.ipv4_settings(link)?.rp_filter).max(everywhere) == Some(STRICT) {
         kernel.change_ipv4_settings(link, |settings| settings.rp_filter = LOOSE)?;
-        info!("made rp_filter loose on {}, so that it accepts the clients of a pool's gateway", host.link_name(link));
+        let interface = host.link_name(link);
+        info!(%interface, "made rp_filter loose on {interface}, so that it accepts the clients of a pool's gateway");
     }
     Ok(())
 }

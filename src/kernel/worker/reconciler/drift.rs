@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Instant};
 
 use ipnetwork::IpNetwork;
 
-use super::{Desired, Held, Reconciler, ReconcilerOutput};
+use super::state::{Desired, DumpFlags, Held, Reconciler, ReconcilerOutput};
 use crate::{
     kernel::worker::{
         facts::{AddressKey, Interface, KernelAddress, Notification},
@@ -13,25 +13,6 @@ use crate::{
     },
     model::network::LinkIndex,
 };
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stale {
-    pub links: bool,
-    pub addresses: bool,
-    pub routes: bool,
-}
-
-impl Stale {
-    pub const EVERYTHING: Stale = Stale { links: true, addresses: true, routes: true };
-}
-
-/// What the latest dump showed of an address of ours.
-#[derive(Clone, Copy, Default)]
-pub(super) struct DumpFlags {
-    seen: bool,
-    secondary: bool,
-    ahead: bool,
-}
 
 /// A dump of addresses in progress. Dropping it, as after an interrupted dump, concludes nothing from absence.
 pub struct Comparison<'a> {
@@ -48,7 +29,7 @@ impl Reconciler {
         match notification {
             Notification::Link(link) => {
                 let Some(before) = self.host.set_link(link.clone()) else { return };
-                // The kernel drops IPv4 routes in silence when their link goes down or their source goes away.
+                // The kernel drops IPv4 routes without a notification when their link goes down or their source goes away.
                 self.stale.routes |= before.carrier != link.carrier && self.host.is_routed_over(link.index);
                 // Whether an address is a service proxy's copy depends on its link.
                 self.stale.addresses |= before.dummy != link.dummy || (link.dummy && before.up != link.up);
@@ -91,7 +72,7 @@ impl Reconciler {
 
     /// Someone else removed a copy of ours, or it expired.
     pub(super) fn vanished(&mut self, key: AddressKey, now: Instant) {
-        // A link that goes down takes its IPv6 addresses along, and that is no one's doing.
+        // A link that goes down takes its IPv6 addresses along, which does not count as a removal.
         let link_is_up = self.host.link(key.link).is_some_and(|link| link.carrier);
         // The kernel drops a link's IPv4 routes with its last IPv4 address.
         if self.held.contains_key(&key) && self.is_last_ipv4_on_link(key) {
@@ -100,11 +81,12 @@ impl Reconciler {
         }
         if self.drop_copy(key) && link_is_up && self.removal_backoff.removed(key.address, now) {
             let (address, link) = (key.address, self.host.link_name(key.link));
-            self.outputs.push_back(ReconcilerOutput::Warning(format!(
+            let text = format!(
                 "something keeps removing {address} from {link}, so it is put back more slowly; stop whatever keeps \
                  reconfiguring {link}, such as `networkctl reconfigure` or `nmcli connection up`, and leave \
                  systemd-networkd's KeepConfiguration unset"
-            )));
+            );
+            self.outputs.push_back(ReconcilerOutput::Warning { address, interface: Some(link), text });
         }
     }
 
@@ -142,7 +124,7 @@ impl Reconciler {
 
     fn saw_ours(&mut self, address: KernelAddress, now: Instant) {
         let key = address.key;
-        // A dry run holds its addresses in its mind only; those in the kernel may be a real agent's.
+        // A dry run only pretends to bind. Marked addresses in the kernel may belong to a real agent.
         if self.started && self.settings.dry_run {
             return;
         }
@@ -151,7 +133,7 @@ impl Reconciler {
         let at_least = self.tick_after(now, address.lifetime.map(|seconds| seconds.saturating_sub(1)));
         if let Some(held) = self.held.get_mut(&key) {
             held.in_dump = in_dump;
-            // News can be old, so it never extends an expiry. The extra tick is for the time that a dump takes.
+            // A notification can be old, so it never extends an expiry. The extra tick allows for a dump's duration.
             if held.expires() == address.lifetime.is_some() && held.until <= at_most.saturating_add(1) {
                 return;
             }
@@ -168,7 +150,7 @@ impl Reconciler {
         }
     }
 
-    /// Returns whether this is news.
+    /// Returns whether anything changed.
     fn saw_foreign(&mut self, address: KernelAddress) -> bool {
         // A replace by someone else has wiped our mark.
         self.drop_copy(address.key);

@@ -6,11 +6,11 @@ use std::{
     time::Instant,
 };
 
-use super::{Desired, Held, Reconciler, ReconcilerOutput, Tick};
+use super::state::{Desired, Held, Reconciler, ReconcilerOutput, Tick};
 use crate::{
     kernel::worker::{
-        WorkerUpdate,
         facts::{AddressChange, AddressKey, ChangeResult},
+        orders::WorkerUpdate,
     },
     queue::{AddressJob, JobAttempt},
 };
@@ -72,7 +72,8 @@ impl Reconciler {
             (_, ChangeResult::Absent) => self.vanished(key, asked),
             (AddressChange::Add { lifetime, .. } | AddressChange::Refresh { lifetime, .. }, ChangeResult::Done) => {
                 self.held.insert(key, Held::until(self.tick_after(asked, lifetime)));
-                // From here on a removal is a loss, so that a fight cannot spin inside one job.
+                // From now on a removal counts as a loss. Otherwise this job could loop for as long as another
+                // program keeps removing the address.
                 if let Some(desired) = self.wanted.get_mut(&key.address) {
                     desired.create = false;
                 }
@@ -168,7 +169,7 @@ impl Reconciler {
         if !desired.expires {
             return None;
         }
-        // A renewal is overdue, or there was none yet: the address must not be born about to expire.
+        // A renewal is overdue, or there was none yet: a new address must not be about to expire.
         if self.expiry <= now + self.settings.lifetime / 3 {
             self.renew(now);
         }
@@ -194,10 +195,14 @@ impl Reconciler {
         let address = attempt.cidr.ip();
         let desired = self.wanted.get_mut(&address).map(|desired| desired.owes_bound = true);
         if attempt.last_error.as_ref() != Some(&error) {
-            self.outputs.push_back(match desired {
+            let output = match desired {
                 Some(()) => ReconcilerOutput::Update(WorkerUpdate::Failed { address, error: error.clone() }),
-                None => ReconcilerOutput::Warning(error.clone()),
-            });
+                None => {
+                    let interface = self.copies(address).next().map(|(key, _)| self.host.link_name(key.link));
+                    ReconcilerOutput::Warning { address, interface, text: error.clone() }
+                }
+            };
+            self.outputs.push_back(output);
         }
         self.queue.retry(attempt, error, now);
     }

@@ -61,7 +61,7 @@ fn deleting_a_subnets_first_address_takes_the_others_along_unless_we_do_it() {
 }
 
 #[test]
-fn a_removal_matches_only_the_slot_that_it_names() {
+fn a_removal_matches_only_the_address_that_it_names() {
     sandboxed(async {
         let mut node = TestNode::new();
         for near_miss in ["192.0.2.2/32", "192.0.2.9/24", "239.1.1.1/32", "2001:db8::2/128"] {

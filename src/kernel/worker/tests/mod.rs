@@ -1,4 +1,4 @@
-//! `model` and `property` run the ledger against a fake kernel; the others use the real one.
+//! `model` and `property` run the reconciler against a fake kernel; the others use the real one.
 
 mod fuzzed;
 mod kernel_facts;

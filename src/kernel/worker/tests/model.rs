@@ -1,4 +1,4 @@
-//! A fake kernel on a fake clock, with the habits that `kernel_facts` pins, and a ledger that runs on it.
+//! A fake kernel on a fake clock, with the behaviour that `kernel_facts` pins, and a reconciler that runs on it.
 
 use std::{
     collections::VecDeque,
@@ -90,7 +90,7 @@ impl FakeKernel {
         }
     }
 
-    /// The kernel removes what has expired, but is not heard to before the next step.
+    /// The kernel removes what has expired, but its notifications are read only at the next step.
     pub fn pass(&mut self, time: Duration) {
         self.now += time;
         let expired = self.entries.iter().filter(|entry| entry.until.is_some_and(|until| until <= self.now));
@@ -116,7 +116,7 @@ impl FakeKernel {
         for report in self.reconciler.outputs.drain(..) {
             match report {
                 ReconcilerOutput::Update(update) => self.updates.push(update),
-                ReconcilerOutput::Warning(text) => self.warnings.push(text),
+                ReconcilerOutput::Warning { text, .. } => self.warnings.push(text),
                 ReconcilerOutput::Released(_) => {}
             }
         }
@@ -124,7 +124,7 @@ impl FakeKernel {
     }
 
     pub fn settle(&mut self) {
-        assert!((0..10_000).any(|_| !self.step()), "the ledger never rests");
+        assert!((0..10_000).any(|_| !self.step()), "the reconciler never settles");
     }
 
     pub fn ours(&self, address: IpAddr) -> Vec<FakeAddress> {

@@ -91,14 +91,14 @@ pub async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 impl Worker {
-    /// The next notice that is about an address.
+    /// The next update that is about an address.
     pub async fn address_update(&mut self) -> WorkerUpdate {
         self.update(|update| !matches!(update, WorkerUpdate::Network(_) | WorkerUpdate::Load { .. })).await
     }
 
     pub async fn update(&mut self, wanted: impl Fn(&WorkerUpdate) -> bool) -> WorkerUpdate {
         loop {
-            let update = tokio::time::timeout(TIMEOUT, self.next()).await.expect("no notice").unwrap();
+            let update = tokio::time::timeout(TIMEOUT, self.next()).await.expect("no update").unwrap();
             if wanted(&update) {
                 return update;
             }

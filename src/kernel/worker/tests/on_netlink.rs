@@ -149,7 +149,7 @@ fn an_earlier_versions_address_gets_the_whole_mark_and_one_that_loses_a_part_is_
 }
 
 #[test]
-fn the_news_of_a_link_comes_before_the_loss_that_it_causes() {
+fn the_update_about_a_link_comes_before_the_loss_that_it_causes() {
     sandboxed(async {
         let mut node = TestNode::new();
         let (mut worker, mut network, _) = Worker::start(settings(32, 128)).await.unwrap();
@@ -228,14 +228,14 @@ fn renewal_keeps_an_address_and_expiry_takes_it_alone() {
 }
 
 #[test]
-fn a_backlog_of_orders_and_a_flood_of_news_lose_nothing() {
+fn a_backlog_of_orders_and_a_flood_of_notifications_lose_nothing() {
     sandboxed(async {
         let mut node = TestNode::new();
         let mut worker = start(settings(32, 128)).await;
         let address = |n: u32| format!("10.0.{}.{}", n / 256, n % 256);
         (0..2_000).for_each(|n| worker.order(Order::Bind(binding(node.eth, &address(n)))));
         assert!(matches!(worker.address_update().await, WorkerUpdate::Bound(_)));
-        // No one reads the notices, so the worker stalls, and its listener is overrun.
+        // No one reads the updates, so the worker stalls, and its listener is overrun.
         (0..10_000).for_each(|_| node.take_over(node.eth, "192.0.2.2/24"));
         node.delete(node.eth, "10.0.0.0/32");
         let mut verdicts = Vec::new();

@@ -1,4 +1,4 @@
-//! The ledger on the fake kernel.
+//! The reconciler on the fake kernel.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +15,7 @@ use crate::kernel::worker::{Binding, WorkerSettings, WorkerUpdate, facts::Addres
 const ADDRESSES: [&str; 5] = ["192.0.2.7", "192.0.2.8", "198.51.100.7", "2001:db8::7", "2001:db8::8"];
 const SECOND: Duration = Duration::from_secs(1);
 
-/// What the agent believes, from its orders and the notices alone.
+/// What the agent believes, from its orders and the updates alone.
 #[derive(Default)]
 struct AgentView {
     wanted: BTreeMap<IpAddr, Binding>,
@@ -195,7 +195,7 @@ fn a_failure_is_told_once_for_each_order_and_success_follows() {
 }
 
 #[test]
-fn an_endless_fight_backs_off_is_reported_once_and_is_forgotten_in_peace() {
+fn repeated_removals_back_off_with_one_warning_and_are_forgotten_once_they_stop() {
     let mut fake = FakeKernel::new(&settings(32, 128), 0);
     let round = |fake: &mut FakeKernel| {
         fake.delete(key(LINKS[0], "192.0.2.7/32"));
