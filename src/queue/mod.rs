@@ -124,7 +124,70 @@ impl JobQueue {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{collection::vec, prelude::*};
+
     use super::*;
+    use crate::support::generated;
+
+    #[derive(Clone, Debug)]
+    enum QueueOperation {
+        Push(u8, AddressJob),
+        Ensure(u8, AddressJob),
+        Finish,
+        Fail,
+        PassMilliseconds(u64),
+    }
+
+    fn operation() -> impl Strategy<Value = QueueOperation> {
+        let job = || (0..4_u8, prop_oneof![Just(AddressJob::Add), Just(AddressJob::Delete)]);
+        prop_oneof![
+            job().prop_map(|(host, job)| QueueOperation::Push(host, job)),
+            job().prop_map(|(host, job)| QueueOperation::Ensure(host, job)),
+            Just(QueueOperation::Finish),
+            Just(QueueOperation::Fail),
+            (0..500_u64).prop_map(QueueOperation::PassMilliseconds),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(generated::cases(200))]
+
+        #[test]
+        fn only_the_latest_job_of_each_key_runs_and_none_is_lost(operations in vec(operation(), 0..60)) {
+            check_latest_jobs(operations);
+        }
+    }
+
+    fn check_latest_jobs(operations: Vec<QueueOperation>) {
+        let (mut queue, mut now, mut latest) = (JobQueue::new(1), Instant::now(), BTreeMap::new());
+        for operation in operations {
+            match operation {
+                QueueOperation::Push(host, job) => {
+                    queue.push(cidr(host), job);
+                    latest.insert(cidr(host), job);
+                }
+                QueueOperation::Ensure(host, job) => {
+                    queue.ensure(cidr(host), job);
+                    latest.insert(cidr(host), job);
+                }
+                QueueOperation::Finish => {
+                    if let Some(attempt) = queue.pop(now) {
+                        assert_eq!(latest.remove(&attempt.cidr), Some(attempt.job));
+                    }
+                }
+                QueueOperation::Fail => {
+                    if let Some(attempt) = queue.pop(now) {
+                        assert_eq!(latest.get(&attempt.cidr), Some(&attempt.job));
+                        queue.retry(attempt, "no".into(), now);
+                    }
+                }
+                QueueOperation::PassMilliseconds(time) => now += Duration::from_millis(time),
+            }
+            assert_eq!(queue.depth(), latest.len());
+        }
+        let rest = std::iter::from_fn(|| queue.pop(now + RETRY.longest)).map(|attempt| (attempt.cidr, attempt.job));
+        assert_eq!(BTreeMap::from_iter(rest), latest);
+    }
 
     fn cidr(host: u8) -> IpNetwork {
         format!("198.51.100.{host}/32").parse().unwrap()

@@ -3,6 +3,8 @@
 pub mod backoff;
 pub mod compact;
 pub mod dense;
+#[cfg(test)]
+pub mod generated;
 pub mod hash;
 pub mod interner;
 #[cfg(test)]

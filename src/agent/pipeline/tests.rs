@@ -2,7 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use fastrand::Rng;
+use proptest::{
+    collection::{btree_set, vec},
+    option,
+    prelude::*,
+    sample::Index,
+};
 
 use super::*;
 use crate::{
@@ -12,10 +17,12 @@ use crate::{
         service::{Service, ServiceKey},
     },
     placement::{Action, Config, Mode},
+    support::generated,
 };
 
 struct Bench {
-    random: Rng,
+    /// Whether each of the next binds fails. Later ones succeed.
+    bind_failures: std::vec::IntoIter<bool>,
     pipeline: Pipeline,
     /// The Services as the API server has them.
     truth: BTreeMap<ServiceKey, Arc<Service>>,
@@ -25,33 +32,71 @@ struct Bench {
     failing: BTreeSet<IpAddr>,
 }
 
-#[test]
-fn the_kernel_ends_up_with_the_wanted_set_and_nothing_wanted_flaps() {
-    for seed in 0..200 {
-        println!("seed {seed}");
-        let mut bench = Bench::new(seed);
-        for _ in 0..60 {
-            match bench.random.u8(..10) {
-                0 => bench.watching = false,
-                1 => bench.restart(),
-                2 => bench.list(false),
-                3 => bench.list(true),
-                4 => bench.drift(),
-                _ => bench.edit_service(),
-            }
-        }
-        bench.list(true);
-        for address in std::mem::take(&mut bench.failing) {
-            bench.kernel.insert(address);
-        }
-        assert_eq!(bench.kernel, bench.wanted());
+#[derive(Clone, Debug)]
+enum ClusterOperation {
+    BreakWatch,
+    Restart,
+    /// Lists the Services in an order that the seed decides. The list may fail after some of them.
+    List {
+        seed: u64,
+        fails_after: Option<usize>,
+    },
+    LoseAddress(Index),
+    /// Gives a Service the addresses with these last bytes, or deletes it.
+    EditService(u8, Option<BTreeSet<u8>>),
+}
+
+fn operation() -> impl Strategy<Value = ClusterOperation> {
+    use ClusterOperation::*;
+    let hosts = option::weighted(0.75, btree_set(50..58_u8, 0..4));
+    prop_oneof![
+        1 => Just(BreakWatch),
+        1 => Just(Restart),
+        2 => (any::<u64>(), option::of(0..4_usize)).prop_map(|(seed, fails_after)| List { seed, fails_after }),
+        1 => any::<Index>().prop_map(LoseAddress),
+        5 => (0..5_u8, hosts).prop_map(|(service, hosts)| EditService(service, hosts)),
+    ]
+}
+
+proptest! {
+    #![proptest_config(generated::cases(200))]
+
+    #[test]
+    fn the_kernel_ends_up_with_the_wanted_set_and_nothing_wanted_flaps(
+        operations in vec(operation(), 0..120),
+        bind_failures in vec(proptest::bool::weighted(0.2), 0..200),
+    ) {
+        check_convergence(operations, bind_failures);
     }
 }
 
+fn check_convergence(operations: Vec<ClusterOperation>, bind_failures: Vec<bool>) {
+    let mut bench = Bench::new(bind_failures);
+    for operation in operations {
+        match operation {
+            ClusterOperation::BreakWatch => bench.watching = false,
+            ClusterOperation::Restart => bench.restart(),
+            ClusterOperation::List { seed, fails_after } => bench.list(seed, fails_after),
+            ClusterOperation::LoseAddress(index) => bench.lose_address(index),
+            ClusterOperation::EditService(service, hosts) => bench.edit_service(service, hosts),
+        }
+    }
+    bench.list(0, None);
+    bench.kernel.append(&mut bench.failing);
+    assert_eq!(bench.kernel, bench.wanted());
+}
+
 impl Bench {
-    fn new(seed: u64) -> Self {
+    fn new(bind_failures: Vec<bool>) -> Self {
         let (truth, kernel, failing) = Default::default();
-        Bench { random: Rng::with_seed(seed), pipeline: start(&kernel), truth, watching: false, kernel, failing }
+        Bench {
+            bind_failures: bind_failures.into_iter(),
+            pipeline: start(&kernel),
+            truth,
+            watching: false,
+            kernel,
+            failing,
+        }
     }
 
     fn wanted(&self) -> BTreeSet<IpAddr> {
@@ -64,12 +109,12 @@ impl Bench {
         self.work();
     }
 
-    fn edit_service(&mut self) {
-        let key = ServiceKey::new("shop", &format!("web-{}", self.random.u8(..5)));
-        let addresses: BTreeSet<IpAddr> =
-            (0..self.random.u8(..4)).map(|_| [198, 51, 100, self.random.u8(50..58)].into()).collect();
-        let service = Service { key: key.clone(), external_ips: addresses.into_iter().collect(), ..Service::default() };
-        let service = (self.random.u8(..4) > 0).then(|| Arc::new(service));
+    fn edit_service(&mut self, number: u8, hosts: Option<BTreeSet<u8>>) {
+        let key = ServiceKey::new("shop", &format!("web-{number}"));
+        let service = hosts.map(|hosts| {
+            let external_ips = hosts.into_iter().map(|host| IpAddr::from([198, 51, 100, host])).collect();
+            Arc::new(Service { key: key.clone(), external_ips, ..Service::default() })
+        });
         match &service {
             Some(service) => self.truth.insert(key.clone(), service.clone()),
             None => self.truth.remove(&key),
@@ -79,10 +124,11 @@ impl Bench {
         }
     }
 
-    fn list(&mut self, whole: bool) {
+    fn list(&mut self, seed: u64, fails_after: Option<usize>) {
+        let whole = fails_after.is_none();
         let mut services: Vec<_> = self.truth.clone().into_iter().collect();
-        self.random.shuffle(&mut services);
-        services.truncate(if whole { usize::MAX } else { self.random.usize(..4) });
+        fastrand::Rng::with_seed(seed).shuffle(&mut services);
+        services.truncate(fails_after.unwrap_or(usize::MAX));
         self.apply(Update::Listing(Kind::Services));
         for (key, service) in services {
             self.apply(Update::Object(Object::Service(key, Some(service))));
@@ -91,8 +137,8 @@ impl Bench {
         self.watching = whole;
     }
 
-    fn drift(&mut self) {
-        if let Some(address) = self.random.choice(self.kernel.iter().copied()) {
+    fn lose_address(&mut self, index: Index) {
+        if let Some(address) = self.kernel.iter().copied().nth(index.index(self.kernel.len().max(1))) {
             self.kernel.remove(&address);
             self.pipeline.tell(Event::Lost(address));
             self.work();
@@ -109,7 +155,7 @@ impl Bench {
         self.pipeline.placement.advance(self.pipeline.now);
         while let Some(action) = self.pipeline.placement.next_action() {
             match action {
-                Action::Bind { address, .. } if self.random.u8(..5) == 0 => {
+                Action::Bind { address, .. } if self.bind_failures.next() == Some(true) => {
                     self.failing.insert(address);
                     self.pipeline.tell(Event::BindFailed(address, "no memory".into()));
                 }

@@ -132,51 +132,74 @@ fn only_in<'a>(these: Option<&'a Ports>, those: Option<&'a Ports>) -> impl Itera
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::model::service::{Access, Protocol};
+    use proptest::{collection::vec, option, prelude::*};
 
-    #[test]
-    fn edits_lead_to_the_wanted_sets_and_never_block_a_wanted_port_on_the_way() {
-        for seed in 0..200 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let (mut policy, mut kernel) = (Policy::default(), BTreeSet::new());
-            let (mut wanted, mut own) = (BTreeMap::new(), BTreeSet::new());
-            for _ in 0..30 {
-                for _ in 0..random.u8(..4) {
-                    let address = IpAddr::from([198, 51, 100, random.u8(..4)]);
-                    let ports: Vec<_> =
-                        (0..random.u8(..4)).map(|_| (Protocol::Tcp, random.u16(..3), Access::Open)).collect();
-                    if random.u8(..4) == 0 {
-                        own = BTreeSet::from_iter(random.bool().then_some(address));
-                        policy.exempt(own.clone());
-                    } else {
-                        let ports = random.bool().then_some(ports);
+    use super::*;
+    use crate::{
+        model::service::{Access, Protocol},
+        support::generated,
+    };
+
+    #[derive(Clone, Debug)]
+    enum PolicyChange {
+        Set(IpAddr, Option<Vec<Port>>),
+        Exempt(Option<IpAddr>),
+    }
+
+    fn change() -> impl Strategy<Value = PolicyChange> {
+        let address = || (0..4_u8).prop_map(|host| IpAddr::from([198, 51, 100, host]));
+        let ports = vec((0..3_u16).prop_map(|port| (Protocol::Tcp, port, Access::Open)), 0..4);
+        prop_oneof![
+            3 => (address(), option::of(ports)).prop_map(|(address, ports)| PolicyChange::Set(address, ports)),
+            1 => option::of(address()).prop_map(PolicyChange::Exempt),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(generated::cases(200))]
+
+        #[test]
+        fn edits_lead_to_the_wanted_sets_and_never_block_a_wanted_port_on_the_way(
+            commits in vec(vec(change(), 0..4), 0..60),
+        ) {
+            check_edits(commits);
+        }
+    }
+
+    fn check_edits(commits: Vec<Vec<PolicyChange>>) {
+        let (mut policy, mut kernel) = (Policy::default(), BTreeSet::new());
+        let (mut wanted, mut own) = (BTreeMap::new(), BTreeSet::new());
+        for changes in commits {
+            for change in changes {
+                match change {
+                    PolicyChange::Set(address, ports) => {
                         policy.set(address, ports.as_deref());
                         wanted.insert(address, ports);
                     }
-                }
-                let mut expected = BTreeSet::new();
-                for (&address, ports) in wanted.iter().filter(|(address, _)| !own.contains(address)) {
-                    expected.extend(ports.iter().flatten().map(|port| Element::Open(address, *port)));
-                    expected.extend(ports.as_ref().map(|_| Element::Guarded(address)));
-                }
-                for edit in policy.take_edits() {
-                    // The kernel fails a whole transaction that deletes what is not there.
-                    match edit {
-                        ElementEdit::Add(element) => assert!(kernel.insert(element), "seed {seed}"),
-                        ElementEdit::Delete(element) => assert!(kernel.remove(&element), "seed {seed}"),
-                    }
-                    if let ElementEdit::Add(Element::Guarded(address)) = edit {
-                        let mut lacking = expected.difference(&kernel);
-                        assert!(
-                            !lacking.any(|open| matches!(open, Element::Open(of, _) if *of == address)),
-                            "seed {seed}"
-                        );
+                    PolicyChange::Exempt(address) => {
+                        own = BTreeSet::from_iter(address);
+                        policy.exempt(own.clone());
                     }
                 }
-                assert_eq!(kernel, expected, "seed {seed}");
-                assert_eq!(BTreeSet::from_iter(policy.elements()), expected, "seed {seed}");
             }
+            let mut expected = BTreeSet::new();
+            for (&address, ports) in wanted.iter().filter(|(address, _)| !own.contains(address)) {
+                expected.extend(ports.iter().flatten().map(|port| Element::Open(address, *port)));
+                expected.extend(ports.as_ref().map(|_| Element::Guarded(address)));
+            }
+            for edit in policy.take_edits() {
+                // The kernel fails a whole transaction that deletes what is not there.
+                match edit {
+                    ElementEdit::Add(element) => assert!(kernel.insert(element)),
+                    ElementEdit::Delete(element) => assert!(kernel.remove(&element)),
+                }
+                if let ElementEdit::Add(Element::Guarded(address)) = edit {
+                    let mut lacking = expected.difference(&kernel);
+                    assert!(!lacking.any(|open| matches!(open, Element::Open(of, _) if *of == address)));
+                }
+            }
+            assert_eq!(kernel, expected);
+            assert_eq!(BTreeSet::from_iter(policy.elements()), expected);
         }
     }
 }

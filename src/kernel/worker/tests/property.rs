@@ -6,11 +6,20 @@ use std::{
     time::Duration,
 };
 
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{Index, select},
+};
+
 use super::{
     model::{FakeAddress, FakeKernel, LINKS},
     node::{binding, ip, key, settings},
 };
-use crate::kernel::worker::{Binding, WorkerSettings, WorkerUpdate, facts::AddressKey, removals::FREE_REMOVALS};
+use crate::{
+    kernel::worker::{Binding, WorkerSettings, WorkerUpdate, facts::AddressKey, removals::FREE_REMOVALS},
+    support::generated,
+};
 
 const ADDRESSES: [&str; 5] = ["192.0.2.7", "192.0.2.8", "198.51.100.7", "2001:db8::7", "2001:db8::8"];
 const SECOND: Duration = Duration::from_secs(1);
@@ -35,109 +44,153 @@ impl AgentView {
     }
 }
 
-/// Names the seed of a run that panics.
-struct Seed(u64);
-
-impl Drop for Seed {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("seed {}", self.0);
-        }
-    }
+#[derive(Clone, Debug)]
+enum WorkerOperation {
+    Bind(Binding),
+    Adjust(Binding),
+    Unbind(IpAddr),
+    Renew,
+    /// Another program deletes one of the kernel's addresses.
+    Delete(Index),
+    /// Another program replaces one of the kernel's addresses, which wipes the mark.
+    Replace(Index),
+    AddForeign(AddressKey),
+    AddMarked {
+        key: AddressKey,
+        expires: bool,
+    },
+    PassMilliseconds(u64),
+    Overrun,
+    FailPercent(u8),
+    Restart {
+        host_masks: bool,
+    },
+    Idle,
 }
 
-fn random_settings(random: &mut fastrand::Rng) -> WorkerSettings {
-    let (mask4, mask6) = if random.bool() { (32, 128) } else { (24, 64) };
-    settings(mask4, mask6)
+fn operation() -> impl Strategy<Value = WorkerOperation> {
+    use WorkerOperation::*;
+    let (link, address) = (|| select(&LINKS[..]), || select(&ADDRESSES[..]));
+    let order = || {
+        (link(), address(), any::<bool>())
+            .prop_map(|(link, address, expires)| Binding { expires, ..binding(link, address) })
+    };
+    let anywhere = || {
+        (link(), address().prop_map(ip), any::<bool>()).prop_map(|(link, address, host_mask)| {
+            let WorkerSettings { mask4, mask6, .. } = masks(host_mask);
+            AddressKey { address, prefix: if address.is_ipv4() { mask4 } else { mask6 }, link }
+        })
+    };
+    prop_oneof![
+        20 => order().prop_map(Bind),
+        8 => order().prop_map(Adjust),
+        8 => address().prop_map(ip).prop_map(Unbind),
+        4 => Just(Renew),
+        8 => any::<Index>().prop_map(Delete),
+        2 => any::<Index>().prop_map(Replace),
+        2 => anywhere().prop_map(AddForeign),
+        4 => link().prop_map(|link| AddForeign(key(link, &format!("192.0.2.{link}/24")))),
+        4 => (anywhere(), any::<bool>()).prop_map(|(key, expires)| AddMarked { key, expires }),
+        4 => select(&[50, 2_000, 150_000, 299_900][..]).prop_map(PassMilliseconds),
+        4 => Just(Overrun),
+        4 => select(&[0, 30, 100][..]).prop_map(FailPercent),
+        1 => any::<bool>().prop_map(|host_masks| Restart { host_masks }),
+        7 => Just(Idle),
+    ]
 }
 
-fn disturb(fake: &mut FakeKernel, agent: &mut AgentView, settings: &mut WorkerSettings) {
-    let mut random = fake.random.fork();
-    let link = random.choice(LINKS).unwrap();
-    let order = Binding { expires: random.bool(), ..binding(link, random.choice(ADDRESSES).unwrap()) };
-    let address = order.address;
-    let prefix = random.choice(if address.is_ipv4() { [24, 32] } else { [64, 128] }).unwrap();
-    let anywhere = AddressKey { address, prefix, link };
-    let existing = random.choice(&fake.entries).map_or(anywhere, |entry| entry.key);
-    match random.u8(..20) {
-        0..5 => {
+fn masks(host_masks: bool) -> WorkerSettings {
+    if host_masks { settings(32, 128) } else { settings(24, 64) }
+}
+
+fn perform(operation: WorkerOperation, fake: &mut FakeKernel, agent: &mut AgentView, settings: &mut WorkerSettings) {
+    use WorkerOperation::*;
+    match operation {
+        Bind(order) => {
             fake.reconciler.bind(&order);
-            agent.wanted.insert(address, order);
-            agent.unanswered.insert(address);
+            agent.unanswered.insert(order.address);
+            agent.wanted.insert(order.address, order);
         }
-        5..7 => {
+        Adjust(order) => {
             fake.reconciler.adjust(&order);
-            agent.wanted.entry(address).and_modify(|wanted| *wanted = order);
+            agent.wanted.entry(order.address).and_modify(|wanted| *wanted = order);
         }
-        7..9 => {
+        Unbind(address) => {
             fake.reconciler.unbind(address);
             agent.wanted.remove(&address);
             agent.unanswered.remove(&address);
         }
-        9 => fake.reconciler.renew(fake.now),
-        10..12 => fake.delete(existing),
-        12 => {
-            fake.put(FakeAddress { key: if random.bool() { existing } else { anywhere }, marked: false, until: None })
+        Renew => fake.reconciler.renew(fake.now),
+        Delete(_) | Replace(_) if fake.entries.is_empty() => {}
+        Delete(index) => fake.delete(index.get(&fake.entries).key),
+        Replace(index) => fake.put(FakeAddress { key: index.get(&fake.entries).key, marked: false, until: None }),
+        AddForeign(key) => fake.put(FakeAddress { key, marked: false, until: None }),
+        AddMarked { key, expires } => {
+            fake.put(FakeAddress { key, marked: true, until: expires.then(|| fake.now + SECOND * 9) })
         }
-        13 => {
-            fake.put(FakeAddress { key: anywhere, marked: true, until: random.bool().then(|| fake.now + SECOND * 9) })
-        }
-        14 => fake.put(FakeAddress { key: key(link, &format!("192.0.2.{link}/24")), marked: false, until: None }),
-        15 => fake.pass(Duration::from_millis(random.choice([50, 2_000, 150_000, 299_900]).unwrap())),
-        16 => {
+        PassMilliseconds(time) => fake.pass(Duration::from_millis(time)),
+        Overrun => {
             fake.overrun();
             agent.read(fake);
         }
-        17 => fake.failure_rate = random.choice([0, 30, 100]).unwrap(),
-        18 if random.u8(..4) == 0 => {
-            *settings = random_settings(&mut random);
+        FailPercent(rate) => fake.failure_rate = rate,
+        Restart { host_masks } => {
+            *settings = masks(host_masks);
             fake.restart(settings);
             *agent = AgentView::default();
             for found in fake.reconciler.found() {
-                let order =
-                    Binding { address: found.address, link: found.link, expires: found.expires, ..order.clone() };
+                let order = Binding { expires: found.expires, ..binding(found.link, &found.address.to_string()) };
                 fake.reconciler.adjust(&order);
                 agent.wanted.insert(found.address, order);
             }
         }
-        _ => {}
+        Idle => {}
     }
-    (0..random.u8(..4)).for_each(|_| agent.read(fake));
 }
 
-#[test]
-fn after_any_orders_drift_and_failures_the_kernel_holds_what_is_wanted() {
-    for seed in (0..1_500).map(Seed) {
-        let mut settings = random_settings(&mut fastrand::Rng::with_seed(seed.0));
-        let (mut fake, mut agent) = (FakeKernel::new(&settings, seed.0), AgentView::default());
-        (0..80).for_each(|_| disturb(&mut fake, &mut agent, &mut settings));
+proptest! {
+    #![proptest_config(generated::cases(1_500))]
 
-        fake.failure_rate = 0;
-        for entry in fake.entries.clone() {
-            if !entry.marked && agent.wanted.contains_key(&entry.key.address) {
-                fake.delete(entry.key);
-            }
-        }
-        for _ in 0..3 {
-            fake.pass(SECOND * 31);
-            fake.reconciler.renew(fake.now);
-            fake.settle();
-            agent.read(&mut fake);
-        }
-
-        let marked = fake.entries.iter().filter(|entry| entry.marked);
-        let mut held: Vec<_> = marked.map(|entry| (entry.key, entry.until.is_some())).collect();
-        held.sort();
-        let wanted = agent.wanted.values().map(|&Binding { address, link, expires, .. }| {
-            (
-                AddressKey { address, prefix: if address.is_ipv4() { settings.mask4 } else { settings.mask6 }, link },
-                expires,
-            )
-        });
-        assert_eq!(held, wanted.collect::<Vec<_>>());
-        assert_eq!((agent.unanswered.len(), fake.reconciler.queue.depth()), (0, 0));
-        assert!(fake.entries.iter().filter_map(|entry| entry.until).all(|until| until > fake.now + SECOND * 290));
+    #[test]
+    fn after_any_orders_drift_and_failures_the_kernel_holds_what_is_wanted(
+        host_masks: bool,
+        seed: u64,
+        operations in vec((operation(), 0..4_u8), 0..160),
+    ) {
+        check_convergence(masks(host_masks), seed, operations);
     }
+}
+
+/// Each operation comes with the number of steps that the worker takes after it.
+fn check_convergence(mut settings: WorkerSettings, seed: u64, operations: Vec<(WorkerOperation, u8)>) {
+    let (mut fake, mut agent) = (FakeKernel::new(&settings, seed), AgentView::default());
+    for (operation, steps) in operations {
+        perform(operation, &mut fake, &mut agent, &mut settings);
+        (0..steps).for_each(|_| agent.read(&mut fake));
+    }
+
+    fake.failure_rate = 0;
+    for entry in fake.entries.clone() {
+        if !entry.marked && agent.wanted.contains_key(&entry.key.address) {
+            fake.delete(entry.key);
+        }
+    }
+    for _ in 0..3 {
+        fake.pass(SECOND * 31);
+        fake.reconciler.renew(fake.now);
+        fake.settle();
+        agent.read(&mut fake);
+    }
+
+    let marked = fake.entries.iter().filter(|entry| entry.marked);
+    let mut held: Vec<_> = marked.map(|entry| (entry.key, entry.until.is_some())).collect();
+    held.sort();
+    let wanted = agent.wanted.values().map(|&Binding { address, link, expires, .. }| {
+        (AddressKey { address, prefix: if address.is_ipv4() { settings.mask4 } else { settings.mask6 }, link }, expires)
+    });
+    assert_eq!(held, wanted.collect::<Vec<_>>());
+    assert_eq!((agent.unanswered.len(), fake.reconciler.queue.depth()), (0, 0));
+    assert!(fake.entries.iter().filter_map(|entry| entry.until).all(|until| until > fake.now + SECOND * 290));
 }
 
 fn expiring(address: &str) -> Binding {
