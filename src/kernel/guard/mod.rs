@@ -142,8 +142,9 @@ impl Guard {
 }
 
 fn warn_unguarded(error: &io::Error, and_then: &str) {
-    warn!(cause = %error,
-    "no port guard: nftables refused our table ({error}); addresses are served, and expose this node's own \
-            ports; load the nf_tables, nft_ct and nft_fib_inet modules{and_then}, or set --port-guard=off"
-       );
+    warn!(
+        cause = %error,
+        "no port guard: nftables refused our table ({error}); addresses are served, and expose this node's own \
+         ports; load the nf_tables, nft_ct and nft_fib_inet modules{and_then}, or set --port-guard=off"
+    );
 }

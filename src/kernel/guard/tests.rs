@@ -12,7 +12,7 @@ use crate::{
         netlink::sandbox::sandboxed,
         worker::{
             Binding, OpenPorts, Order, WorkerSettings, WorkerUpdate, cleanup,
-            tests::node::{LO, TestNode, binding, eventually, ip, settings, start},
+            tests::node::{LO, SandboxNode, binding, eventually, ip, settings, start},
         },
     },
     model::service::{
@@ -25,7 +25,7 @@ fn guarding() -> WorkerSettings {
     WorkerSettings { port_guard: true, ..settings(32, 128) }
 }
 
-fn serving(node: &TestNode, address: &str, ports: &[super::Port]) -> Binding {
+fn serving(node: &SandboxNode, address: &str, ports: &[super::Port]) -> Binding {
     Binding { open_ports: OpenPorts::Only(ports.into()), ..binding(node.eth, address) }
 }
 
@@ -42,7 +42,7 @@ fn in_kernel() -> Option<BTreeSet<Element>> {
 #[test]
 fn the_sets_follow_the_ports_and_leave_with_the_address() {
     sandboxed(async {
-        let node = TestNode::new();
+        let node = SandboxNode::new();
         let mut worker = start(guarding()).await;
         for address in ["192.0.2.7", "2001:db8::7"] {
             worker.bind(serving(&node, address, &[(Tcp, 80, Open), (Udp, 53, Open), (Tcp, 80, Open)])).await;
@@ -67,7 +67,7 @@ fn the_sets_follow_the_ports_and_leave_with_the_address() {
 #[test]
 fn a_restart_keeps_the_entries_of_what_is_still_bound_and_off_or_cleanup_removes_the_table() {
     sandboxed(async {
-        let mut node = TestNode::new();
+        let mut node = SandboxNode::new();
         let mut worker = start(guarding()).await;
         worker.bind(serving(&node, "192.0.2.7", &[(Tcp, 80, Open), (Tcp, 80, ProxyOnly), (Tcp, 443, Open)])).await;
         worker.bind(serving(&node, "192.0.2.8", &[(Tcp, 80, Open)])).await;
@@ -94,7 +94,7 @@ fn a_restart_keeps_the_entries_of_what_is_still_bound_and_off_or_cleanup_removes
 #[test]
 fn a_table_that_is_deleted_or_edited_is_restored() {
     sandboxed(async {
-        let node = TestNode::new();
+        let node = SandboxNode::new();
         let mut worker = start(guarding()).await;
         let many: Vec<_> = (1..3_000).map(|port| (Udp, port, Open)).collect();
         worker.bind(serving(&node, "192.0.2.7", &many)).await;
@@ -114,7 +114,7 @@ fn a_table_that_is_deleted_or_edited_is_restored() {
 #[test]
 fn an_address_that_becomes_the_nodes_own_is_not_filtered() {
     sandboxed(async {
-        let mut node = TestNode::new();
+        let mut node = SandboxNode::new();
         let mut worker = start(guarding()).await;
         worker.order(Order::Bind(serving(&node, "192.0.2.2", &[(Tcp, 80, Open)])));
         assert!(matches!(worker.address_update().await, WorkerUpdate::Failed { .. }));

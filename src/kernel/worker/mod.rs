@@ -77,7 +77,9 @@ impl Worker {
                 }
                 update = self.updates.recv() => {
                     return match update.ok_or_else(|| anyhow!("the netlink worker died"))?? {
-                        WorkerUpdate::Load { queued, retries } => Ok(WorkerUpdate::Load { queued: queued + self.pending.len(), retries }),
+                        WorkerUpdate::Load { queued, retries } => {
+                            Ok(WorkerUpdate::Load { queued: queued + self.pending.len(), retries })
+                        }
                         update => Ok(update),
                     };
                 }

@@ -73,7 +73,8 @@ pub fn is_of_interest(payload: &[u8]) -> bool {
 
 pub fn is_our_rule(payload: &[u8]) -> bool {
     let body = payload.get(RuleHeader::default().buffer_len()..).unwrap_or_default();
-    select(body, &[FRA_PROTOCOL]).any(|attribute| matches!(RuleAttribute::parse(&attribute), Ok(RuleAttribute::Protocol(protocol)) if u8::from(protocol) == PROTOCOL))
+    let ours = RuleAttribute::Protocol(PROTOCOL.into());
+    select(body, &[FRA_PROTOCOL]).any(|attribute| RuleAttribute::parse(&attribute).is_ok_and(|it| it == ours))
 }
 
 fn route_attributes(header: &RouteHeader, bytes: &[u8]) -> impl Iterator<Item = RouteAttribute> {

@@ -301,9 +301,10 @@ fn log_ports(named: &[Name], before: &Network, after: &Network) {
     };
     for name in named {
         match master(after, name).filter(|now| master(before, name).as_ref() != Some(now)) {
-            Some(master) if master == OPEN_VSWITCH => warn!(interface = %name,
-            "--iface names {name}, which is a port of Open vSwitch and cannot serve; name its bridge, such as br-ex"
-                       ),
+            Some(master) if master == OPEN_VSWITCH => warn!(
+                interface = %name,
+                "--iface names {name}, which is a port of Open vSwitch and cannot serve; name its bridge, such as br-ex"
+            ),
             Some(master) => {
                 info!(interface = %name, "--iface names {name}, which is a port of {master}; serving on {master}")
             }

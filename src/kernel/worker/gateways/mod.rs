@@ -92,7 +92,8 @@ impl Gateways {
         }
         let changes = self.numbers.take_changes();
         for Gateway { router, link } in changes.left_without {
-            warn!(interface = %host.link_name(link),
+            warn!(
+                interface = %host.link_name(link),
                 "replies cannot leave by the gateway {router}: --gateway-mark {} has room for {} gateways of a family \
                  on a node; give it more bits",
                 self.mask,
@@ -129,7 +130,10 @@ impl Gateways {
             }
             (Err(error), failures) => {
                 if failures == 1 {
-                    warn!(cause = %error, "cannot route replies by a pool's gateway, so its clients may get none: {error}; retrying");
+                    warn!(
+                        cause = %error,
+                        "cannot route replies by a pool's gateway, so its clients may get none: {error}; retrying"
+                    );
                 }
                 self.failures = failures.saturating_add(1);
             }

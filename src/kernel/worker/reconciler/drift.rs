@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Instant};
 
 use ipnetwork::IpNetwork;
 
-use super::state::{Desired, DumpFlags, Held, Reconciler, ReconcilerOutput};
+use super::state::{DesiredAddress, DumpFlags, Held, Reconciler, ReconcilerOutput};
 use crate::{
     kernel::worker::{
         facts::{AddressKey, Interface, KernelAddress, Notification},
@@ -29,7 +29,7 @@ impl Reconciler {
         match notification {
             Notification::Link(link) => {
                 let Some(before) = self.host.set_link(link.clone()) else { return };
-                // The kernel drops IPv4 routes without a notification when their link goes down or their source goes away.
+                // No notification comes for IPv4 routes that go because their link is down or their source is gone.
                 self.stale.routes |= before.carrier != link.carrier && self.host.is_routed_over(link.index);
                 // Whether an address is a service proxy's copy depends on its link.
                 self.stale.addresses |= before.dummy != link.dummy || (link.dummy && before.up != link.up);
@@ -145,7 +145,8 @@ impl Reconciler {
             self.reconsider(key.address);
         } else if !self.wants(key.address) {
             let expires = address.lifetime.is_some();
-            let found = Desired { link: key.link, prefix: key.prefix, expires, create: false, owes_bound: false };
+            let found =
+                DesiredAddress { link: key.link, prefix: key.prefix, expires, create: false, owes_bound: false };
             self.wanted.insert(key.address, found);
         }
     }

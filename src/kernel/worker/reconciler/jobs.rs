@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use super::state::{Desired, Held, Reconciler, ReconcilerOutput, Tick};
+use super::state::{DesiredAddress, Held, Reconciler, ReconcilerOutput, Tick};
 use crate::{
     kernel::worker::{
         facts::{AddressChange, AddressKey, ChangeResult},
@@ -112,7 +112,7 @@ impl Reconciler {
         false
     }
 
-    fn plan_add(&mut self, address: IpAddr, desired: Desired, now: Instant) -> NextStep {
+    fn plan_add(&mut self, address: IpAddr, desired: DesiredAddress, now: Instant) -> NextStep {
         let key = desired.key(address);
         let horizon = self.tick(now).saturating_add(MARGIN);
         let held = self.held.get(&key).copied();
@@ -134,7 +134,7 @@ impl Reconciler {
         self.plan_removal(address, |copy| copy != key).unwrap_or(NextStep::Settled)
     }
 
-    fn plan_creation(&mut self, key: AddressKey, desired: Desired, now: Instant) -> NextStep {
+    fn plan_creation(&mut self, key: AddressKey, desired: DesiredAddress, now: Instant) -> NextStep {
         if self.host.link(key.link).is_none() {
             return NextStep::Refuse(format!("cannot add {}: its interface is gone", key.cidr()));
         }
@@ -165,7 +165,7 @@ impl Reconciler {
     }
 
     /// Seconds to the shared expiry, rounded up.
-    fn lifetime(&mut self, desired: Desired, now: Instant) -> Option<u32> {
+    fn lifetime(&mut self, desired: DesiredAddress, now: Instant) -> Option<u32> {
         if !desired.expires {
             return None;
         }

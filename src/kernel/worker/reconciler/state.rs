@@ -29,7 +29,7 @@ pub struct Reconciler {
     pub emptied_links: BTreeSet<LinkIndex>,
     pub outputs: VecDeque<ReconcilerOutput>,
     pub queue: JobQueue,
-    pub(super) wanted: CompactMap<IpAddr, Desired>,
+    pub(super) wanted: CompactMap<IpAddr, DesiredAddress>,
     /// Every address in the kernel that carries our mark.
     pub(super) held: CompactMap<AddressKey, Held>,
     pub(super) current: Option<JobAttempt>,
@@ -57,7 +57,7 @@ pub enum ReconcilerOutput {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Desired {
+pub(super) struct DesiredAddress {
     pub(super) link: LinkIndex,
     pub(super) prefix: u8,
     pub(super) expires: bool,
@@ -133,15 +133,15 @@ impl Reconciler {
     }
 
     pub fn bind(&mut self, binding: &Binding) {
-        let desired = Desired { create: true, owes_bound: true, ..self.desired_for(binding) };
+        let desired = DesiredAddress { create: true, owes_bound: true, ..self.desired_for(binding) };
         self.wanted.insert(binding.address, desired);
         self.queue.push(desired.key(binding.address).cidr(), AddressJob::Add);
     }
 
     /// Returns false, and does nothing, if the address is neither bound nor being bound.
     pub fn adjust(&mut self, binding: &Binding) -> bool {
-        let Some(&Desired { create, owes_bound, .. }) = self.wanted.get(&binding.address) else { return false };
-        self.wanted.insert(binding.address, Desired { create, owes_bound, ..self.desired_for(binding) });
+        let Some(&DesiredAddress { create, owes_bound, .. }) = self.wanted.get(&binding.address) else { return false };
+        self.wanted.insert(binding.address, DesiredAddress { create, owes_bound, ..self.desired_for(binding) });
         self.reconsider(binding.address);
         true
     }
@@ -192,13 +192,13 @@ impl Reconciler {
         self.wanted.contains_key(&address)
     }
 
-    fn desired_for(&self, binding: &Binding) -> Desired {
+    fn desired_for(&self, binding: &Binding) -> DesiredAddress {
         let (mask, host_mask) =
             if binding.address.is_ipv4() { (self.settings.mask4, 32) } else { (self.settings.mask6, 128) };
         // On loopback the kernel would answer for the whole subnet.
         let loopback = self.host.link(binding.link).is_some_and(|link| link.loopback);
         let prefix = if loopback { host_mask } else { mask.min(host_mask) };
-        Desired { link: binding.link, prefix, expires: binding.expires, create: false, owes_bound: false }
+        DesiredAddress { link: binding.link, prefix, expires: binding.expires, create: false, owes_bound: false }
     }
 
     /// Queues the job that makes the kernel's copies of `address` what is wanted.
@@ -247,7 +247,7 @@ impl Reconciler {
     }
 }
 
-impl Desired {
+impl DesiredAddress {
     pub(super) fn key(self, address: IpAddr) -> AddressKey {
         AddressKey { address, prefix: self.prefix, link: self.link }
     }

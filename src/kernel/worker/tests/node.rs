@@ -37,7 +37,7 @@ use crate::{
 pub const LO: LinkIndex = 1;
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct TestNode {
+pub struct SandboxNode {
     pub kernel: RouteSocket,
     pub socket: Socket,
     /// eth0, with 192.0.2.2/24, 2001:db8::2/64 and a default route in each family.
@@ -120,10 +120,10 @@ impl Worker {
     }
 }
 
-impl TestNode {
-    pub fn new() -> TestNode {
+impl SandboxNode {
+    pub fn new() -> SandboxNode {
         let mut node =
-            TestNode { kernel: RouteSocket::open().unwrap(), socket: Socket::open(NETLINK_ROUTE).unwrap(), eth: 0 };
+            SandboxNode { kernel: RouteSocket::open().unwrap(), socket: Socket::open(NETLINK_ROUTE).unwrap(), eth: 0 };
         // A new namespace inherits the host's value.
         for scope in ["all", "default"] {
             std::fs::write(format!("/proc/sys/net/ipv4/conf/{scope}/promote_secondaries"), "0").unwrap();

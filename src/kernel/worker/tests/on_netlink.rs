@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::node::{LO, TestNode, binding, eventually, ip, key, settings, start};
+use super::node::{LO, SandboxNode, binding, eventually, ip, key, settings, start};
 use crate::kernel::{
     netlink::sandbox::sandboxed,
     worker::{
@@ -14,12 +14,13 @@ use crate::kernel::{
 #[test]
 fn addresses_come_and_go_without_changing_the_nodes_routes_or_source() {
     sandboxed(async {
-        let mut node = TestNode::new();
+        let mut node = SandboxNode::new();
         let bare = node.add_link("vlan");
         node.route(bare, "10.9.0.0/16", None);
         node.until_usable("2001:db8::2").await;
         let destinations = ["192.0.2.99", "198.51.100.99", "203.0.113.99", "2001:db8::99", "2001:db8:1::99"];
-        let view = |node: &mut TestNode| (node.routes(), destinations.map(|destination| node.source_for(destination)));
+        let view =
+            |node: &mut SandboxNode| (node.routes(), destinations.map(|destination| node.source_for(destination)));
         let before = view(&mut node);
         let places = [(node.eth, "192.0.2.7"), (node.eth, "198.51.100.7"), (bare, "203.0.113.7"), (LO, "203.0.113.8")];
         let places = [&places[..], &[(node.eth, "2001:db8::98"), (node.eth, "2001:db8:1::98")]].concat();
@@ -44,7 +45,7 @@ fn addresses_come_and_go_without_changing_the_nodes_routes_or_source() {
 #[test]
 fn a_restart_adopts_and_a_new_mask_or_link_makes_before_it_breaks() {
     sandboxed(async {
-        let mut node = TestNode::new();
+        let mut node = SandboxNode::new();
         let other = node.add_link("eth1");
         node.add_marked(node.eth, "192.0.2.7/32");
         let mut listener = listen().unwrap();
@@ -80,7 +81,7 @@ fn a_restart_adopts_and_a_new_mask_or_link_makes_before_it_breaks() {
 #[test]
 fn a_foreign_address_is_refused_and_left_alone_but_kube_proxys_copy_is_no_obstacle() {
     sandboxed(async {
-        let mut node = TestNode::new();
+        let mut node = SandboxNode::new();
         let ipvs = node.add_link("kube-ipvs0");
         node.add(ipvs, "192.0.2.8/32");
         node.add(LO, "192.0.2.7/32");
@@ -105,10 +106,10 @@ fn a_foreign_address_is_refused_and_left_alone_but_kube_proxys_copy_is_no_obstac
 #[test]
 fn an_address_that_is_deleted_or_taken_over_is_lost_and_an_adjust_does_not_bring_it_back() {
     sandboxed(async {
-        let mut node = TestNode::new();
+        let mut node = SandboxNode::new();
         let mut worker = start(settings(32, 128)).await;
         for (address, cidr) in [("192.0.2.7", "192.0.2.7/32"), ("2001:db8::7", "2001:db8::7/128")] {
-            for interfere in [TestNode::delete, TestNode::take_over] {
+            for interfere in [SandboxNode::delete, SandboxNode::take_over] {
                 worker.bind(binding(node.eth, address)).await;
                 node.until_usable(address).await;
                 let link = node.eth;
@@ -127,7 +128,7 @@ fn an_address_that_is_deleted_or_taken_over_is_lost_and_an_adjust_does_not_bring
 #[test]
 fn an_earlier_versions_address_gets_the_whole_mark_and_one_that_loses_a_part_is_no_longer_ours() {
     sandboxed(async {
-        let mut node = TestNode::new();
+        let mut node = SandboxNode::new();
         let cases =
             [("192.0.2.7", "192.0.2.7/32", Mark::ProtocolOnly), ("2001:db8::7", "2001:db8::7/128", Mark::MetricOnly)];
         cases.iter().for_each(|(_, cidr, _)| node.add_with(node.eth, cidr, Mark::ProtocolOnly));
@@ -151,7 +152,7 @@ fn an_earlier_versions_address_gets_the_whole_mark_and_one_that_loses_a_part_is_
 #[test]
 fn the_update_about_a_link_comes_before_the_loss_that_it_causes() {
     sandboxed(async {
-        let mut node = TestNode::new();
+        let mut node = SandboxNode::new();
         let (mut worker, mut network, _) = Worker::start(settings(32, 128)).await.unwrap();
         let eth = network.link(node.eth).unwrap();
         assert!(eth.default_v4 && eth.default_v6 && eth.mac.is_some() && network.link(LO).unwrap().mac.is_none());
@@ -177,7 +178,7 @@ fn the_update_about_a_link_comes_before_the_loss_that_it_causes() {
 #[test]
 fn the_nodes_address_is_first_again_after_dhcp_has_added_it_anew() {
     sandboxed(async {
-        let mut node = TestNode::new();
+        let mut node = SandboxNode::new();
         let before = node.routes();
         for mask in [32, 24] {
             let mut worker = start(settings(mask, 128)).await;
@@ -202,7 +203,7 @@ fn the_nodes_address_is_first_again_after_dhcp_has_added_it_anew() {
 #[test]
 fn renewal_keeps_an_address_and_expiry_takes_it_alone() {
     sandboxed(async {
-        let mut node = TestNode::new();
+        let mut node = SandboxNode::new();
         let expiring = |address| Binding { expires: true, ..binding(node.eth, address) };
         let [ipv4, ipv6] = ["192.0.2.7", "2001:db8::7"].map(expiring);
         let mut worker = start(settings(24, 64)).await;
@@ -213,7 +214,7 @@ fn renewal_keeps_an_address_and_expiry_takes_it_alone() {
 
         let mut worker = start(WorkerSettings { lifetime: Duration::from_secs(900), ..settings(24, 64) }).await;
         worker.order(Order::Renew);
-        let renewed = |node: &mut TestNode, address| node.find(address).unwrap().lifetime > Some(800);
+        let renewed = |node: &mut SandboxNode, address| node.find(address).unwrap().lifetime > Some(800);
         eventually("both are renewed", || renewed(&mut node, "192.0.2.7") && renewed(&mut node, "2001:db8::7")).await;
         assert_eq!(node.find("192.0.2.8").unwrap().lifetime, None);
         worker.stop().await;
@@ -230,7 +231,7 @@ fn renewal_keeps_an_address_and_expiry_takes_it_alone() {
 #[test]
 fn a_backlog_of_orders_and_a_flood_of_notifications_lose_nothing() {
     sandboxed(async {
-        let mut node = TestNode::new();
+        let mut node = SandboxNode::new();
         let mut worker = start(settings(32, 128)).await;
         let address = |n: u32| format!("10.0.{}.{}", n / 256, n % 256);
         (0..2_000).for_each(|n| worker.order(Order::Bind(binding(node.eth, &address(n)))));
@@ -250,7 +251,7 @@ fn a_backlog_of_orders_and_a_flood_of_notifications_lose_nothing() {
 #[test]
 fn a_dry_run_answers_as_if_and_writes_nothing() {
     sandboxed(async {
-        let mut node = TestNode::new();
+        let mut node = SandboxNode::new();
         node.add_marked(node.eth, "192.0.2.8/32");
         let resync = Some(Duration::from_micros(1));
         let mut worker = start(WorkerSettings { dry_run: true, port_guard: true, resync, ..settings(24, 64) }).await;
@@ -265,7 +266,7 @@ fn a_dry_run_answers_as_if_and_writes_nothing() {
 #[test]
 fn a_missing_interface_is_an_error_that_lists_those_present() {
     sandboxed(async {
-        let _node = TestNode::new();
+        let _node = SandboxNode::new();
         let error =
             Worker::start(WorkerSettings { interfaces: vec!["enp1s0".into()], ..settings(32, 128) }).await.err();
         let error = error.unwrap().to_string();
