@@ -33,7 +33,7 @@ struct Bench {
 }
 
 #[derive(Clone, Debug)]
-enum ClusterOperation {
+enum PipelineOperation {
     BreakWatch,
     Restart,
     /// Lists the Services in an order that the seed decides. The list may fail after some of them.
@@ -46,8 +46,8 @@ enum ClusterOperation {
     EditService(u8, Option<BTreeSet<u8>>),
 }
 
-fn operation() -> impl Strategy<Value = ClusterOperation> {
-    use ClusterOperation::*;
+fn operation() -> impl Strategy<Value = PipelineOperation> {
+    use PipelineOperation::*;
     let hosts = option::weighted(0.75, btree_set(50..58_u8, 0..4));
     prop_oneof![
         1 => Just(BreakWatch),
@@ -70,15 +70,15 @@ proptest! {
     }
 }
 
-fn check_convergence(operations: Vec<ClusterOperation>, bind_failures: Vec<bool>) {
+fn check_convergence(operations: Vec<PipelineOperation>, bind_failures: Vec<bool>) {
     let mut bench = Bench::new(bind_failures);
     for operation in operations {
         match operation {
-            ClusterOperation::BreakWatch => bench.watching = false,
-            ClusterOperation::Restart => bench.restart(),
-            ClusterOperation::List { seed, fails_after } => bench.list(seed, fails_after),
-            ClusterOperation::LoseAddress(index) => bench.lose_address(index),
-            ClusterOperation::EditService(service, hosts) => bench.edit_service(service, hosts),
+            PipelineOperation::BreakWatch => bench.watching = false,
+            PipelineOperation::Restart => bench.restart(),
+            PipelineOperation::List { seed, fails_after } => bench.list(seed, fails_after),
+            PipelineOperation::LoseAddress(index) => bench.lose_address(index),
+            PipelineOperation::EditService(service, hosts) => bench.edit_service(service, hosts),
         }
     }
     bench.list(0, None);

@@ -7,7 +7,7 @@ use netlink_packet_route::{
 use rtnetlink::packet_core::{Emitable, Parseable};
 
 use super::{
-    facts::{AddressKey, Interface, KernelAddress, Notification},
+    facts::{AddressKey, Interface, KernelAddress, KernelEvent},
     mark::Mark,
     routes,
 };
@@ -22,16 +22,16 @@ pub const IFLA_INET_CONF: u16 = 1;
 const ADDRESS_ATTRIBUTES: [u16; 6] =
     [libc::IFA_LOCAL, libc::IFA_ADDRESS, libc::IFA_CACHEINFO, libc::IFA_FLAGS, IFA_RT_PRIORITY, IFA_PROTO];
 
-pub fn notification(message: RawMessage) -> Option<Notification> {
+pub fn notification(message: RawMessage) -> Option<KernelEvent> {
     match message.kind {
-        libc::RTM_NEWADDR => address(message.payload).map(Notification::Address),
-        libc::RTM_DELADDR => address(message.payload).map(|address| Notification::AddressGone(address.key)),
-        libc::RTM_NEWLINK => interface(message.payload).map(Notification::Link),
-        libc::RTM_DELLINK => interface(message.payload).map(|link| Notification::LinkGone(link.index)),
+        libc::RTM_NEWADDR => address(message.payload).map(KernelEvent::Address),
+        libc::RTM_DELADDR => address(message.payload).map(|address| KernelEvent::AddressGone(address.key)),
+        libc::RTM_NEWLINK => interface(message.payload).map(KernelEvent::Link),
+        libc::RTM_DELLINK => interface(message.payload).map(|link| KernelEvent::LinkGone(link.index)),
         libc::RTM_NEWROUTE | libc::RTM_DELROUTE => {
-            routes::is_of_interest(message.payload).then_some(Notification::RoutesChanged)
+            routes::is_of_interest(message.payload).then_some(KernelEvent::RoutesChanged)
         }
-        libc::RTM_DELRULE => routes::is_our_rule(message.payload).then_some(Notification::RoutesChanged),
+        libc::RTM_DELRULE => routes::is_our_rule(message.payload).then_some(KernelEvent::RoutesChanged),
         _ => None,
     }
 }

@@ -55,7 +55,7 @@ pub struct LinkRoute {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Notification {
+pub enum KernelEvent {
     Link(Interface),
     LinkGone(LinkIndex),
     Address(KernelAddress),

@@ -7,7 +7,7 @@ use ipnetwork::IpNetwork;
 use super::state::{DesiredAddress, DumpFlags, Held, Reconciler, ReconcilerOutput};
 use crate::{
     kernel::worker::{
-        facts::{AddressKey, Interface, KernelAddress, Notification},
+        facts::{AddressKey, Interface, KernelAddress, KernelEvent},
         host::subnet,
         mark::Mark,
     },
@@ -25,27 +25,27 @@ pub struct Comparison<'a> {
 }
 
 impl Reconciler {
-    pub fn observe(&mut self, notification: Notification, now: Instant) {
+    pub fn observe(&mut self, notification: KernelEvent, now: Instant) {
         match notification {
-            Notification::Link(link) => {
+            KernelEvent::Link(link) => {
                 let Some(before) = self.host.set_link(link.clone()) else { return };
                 // No notification comes for IPv4 routes that go because their link is down or their source is gone.
                 self.stale.routes |= before.carrier != link.carrier && self.host.is_routed_over(link.index);
                 // Whether an address is a service proxy's copy depends on its link.
                 self.stale.addresses |= before.dummy != link.dummy || (link.dummy && before.up != link.up);
             }
-            Notification::LinkGone(index) => self.link_gone(index),
-            Notification::Address(address) if self.host.link(address.key.link).is_none() => {}
-            Notification::Address(address) if self.is_ours(address) => self.saw_ours(address, now),
-            Notification::Address(address) => {
+            KernelEvent::LinkGone(index) => self.link_gone(index),
+            KernelEvent::Address(address) if self.host.link(address.key.link).is_none() => {}
+            KernelEvent::Address(address) if self.is_ours(address) => self.saw_ours(address, now),
+            KernelEvent::Address(address) => {
                 if self.saw_foreign(address) {
                     self.own_address_changed(address.key);
                 }
             }
-            Notification::AddressGone(key) if self.host.remove_address(key) => self.own_address_changed(key),
-            Notification::AddressGone(_) if self.settings.dry_run => {}
-            Notification::AddressGone(key) => self.vanished(key, now),
-            Notification::RoutesChanged => self.stale.routes = true,
+            KernelEvent::AddressGone(key) if self.host.remove_address(key) => self.own_address_changed(key),
+            KernelEvent::AddressGone(_) if self.settings.dry_run => {}
+            KernelEvent::AddressGone(key) => self.vanished(key, now),
+            KernelEvent::RoutesChanged => self.stale.routes = true,
         }
     }
 

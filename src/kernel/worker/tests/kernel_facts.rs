@@ -9,7 +9,7 @@ use crate::kernel::{
     netlink::{NetlinkRequest, Reception, sandbox::sandboxed},
     worker::{
         decode,
-        facts::{AddressChange, AddressOptions, ChangeResult, Notification},
+        facts::{AddressChange, AddressOptions, ChangeResult, KernelEvent},
         requests::listen,
     },
 };
@@ -123,6 +123,6 @@ fn of_all_routes_only_a_default_one_or_a_links_subnet_reaches_the_listener() {
                 routes.extend((notifications.kind == libc::RTM_NEWROUTE).then(|| decode::notification(notifications)))
             })
             .unwrap();
-        assert_eq!(routes, vec![Some(Notification::RoutesChanged); 3]);
+        assert_eq!(routes, vec![Some(KernelEvent::RoutesChanged); 3]);
     });
 }

@@ -8,7 +8,7 @@ use std::{
 
 use crate::kernel::worker::{
     WorkerSettings, WorkerUpdate,
-    facts::{AddressChange, AddressKey, ChangeResult, Interface, KernelAddress, Notification},
+    facts::{AddressChange, AddressKey, ChangeResult, Interface, KernelAddress, KernelEvent},
     mark::Mark,
     reconciler::{Reconciler, ReconcilerOutput},
 };
@@ -27,7 +27,7 @@ pub struct FakeKernel {
     pub reconciler: Reconciler,
     /// In the order of their adding.
     pub entries: Vec<FakeAddress>,
-    pub notifications: VecDeque<Notification>,
+    pub notifications: VecDeque<KernelEvent>,
     /// Out of 100.
     pub failure_rate: u8,
     pub changes: Vec<AddressChange>,
@@ -80,13 +80,13 @@ impl FakeKernel {
             None if blocked => return,
             None => self.entries.push(entry),
         }
-        self.notifications.push_back(Notification::Address(self.describe(entry)));
+        self.notifications.push_back(KernelEvent::Address(self.describe(entry)));
     }
 
     pub fn delete(&mut self, key: AddressKey) {
         if self.entry(key).is_some() {
             self.entries.retain(|entry| entry.key != key);
-            self.notifications.push_back(Notification::AddressGone(key));
+            self.notifications.push_back(KernelEvent::AddressGone(key));
         }
     }
 

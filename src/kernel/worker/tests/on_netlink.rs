@@ -6,7 +6,7 @@ use super::node::{LO, SandboxNode, binding, eventually, ip, key, settings, start
 use crate::kernel::{
     netlink::sandbox::sandboxed,
     worker::{
-        Binding, Found, Order, Worker, WorkerSettings, WorkerUpdate, cleanup, decode, facts::Notification, inspect,
+        Binding, Found, Order, Worker, WorkerSettings, WorkerUpdate, cleanup, decode, facts::KernelEvent, inspect,
         mark::Mark, requests::listen,
     },
 };
@@ -52,10 +52,10 @@ fn a_restart_adopts_and_a_new_mask_or_link_makes_before_it_breaks() {
         let mut history = || {
             let mut history = Vec::new();
             let note = |notifications: crate::kernel::netlink::RawMessage| match decode::notification(notifications) {
-                Some(Notification::Address(new)) if new.mark == Mark::Both => {
+                Some(KernelEvent::Address(new)) if new.mark == Mark::Both => {
                     history.push(format!("+{}", new.key.cidr()))
                 }
-                Some(Notification::AddressGone(key)) => history.push(format!("-{}", key.cidr())),
+                Some(KernelEvent::AddressGone(key)) => history.push(format!("-{}", key.cidr())),
                 _ => {}
             };
             listener.drain(note).unwrap();
