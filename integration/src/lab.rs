@@ -24,7 +24,7 @@ pub struct Lab {
     nodes: Vec<Node>,
     gateway: Host,
     client: Host,
-    stranger: Host,
+    foreign_host: Host,
     api: Api,
     /// `None` in a guest, whose host runs it.
     control_plane: Option<ControlPlane>,
@@ -93,7 +93,7 @@ impl LabBuilder {
             nodes: (1..=self.nodes).map(|number| self.node(number, &api)).collect(),
             gateway: network::add_host("gateway", 1),
             client: self.client(),
-            stranger: network::add_host("stranger", 3),
+            foreign_host: network::add_host("foreign", 3),
             api,
             control_plane,
             _scratch: scratch,
@@ -164,8 +164,8 @@ impl Lab {
     }
 
     /// A machine on the served link that is no part of the cluster.
-    pub fn stranger(&self) -> &Host {
-        &self.stranger
+    pub fn foreign_host(&self) -> &Host {
+        &self.foreign_host
     }
 
     pub fn api(&self) -> &Api {

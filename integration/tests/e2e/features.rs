@@ -60,7 +60,7 @@ fn every_feature_works_with_every_granted_verb_and_no_other() {
 
 fn install_with_everything_on(cluster: &Cluster, receiver: &Receiver) {
     for kind in ["PodMonitor", "PrometheusRule"] {
-        cluster.lab.api().apply(&operator_definition(kind));
+        cluster.lab.api().apply(&operator_crd(kind));
     }
     let own_namespace = json!({ "matchLabels": { "kubernetes.io/metadata.name": "default" } });
     let values = json!({
@@ -88,7 +88,7 @@ fn install_with_everything_on(cluster: &Cluster, receiver: &Receiver) {
 }
 
 /// Stands in for the Prometheus Operator's, and validates nothing.
-fn operator_definition(kind: &str) -> Value {
+fn operator_crd(kind: &str) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
     json!({
@@ -133,7 +133,7 @@ fn assert_commands_work_in_a_pod(cluster: &Cluster, address: IpAddr, holder: &No
 
 /// From another machine, as Prometheus would.
 fn assert_scraped(lab: &Lab, holder: &Node) {
-    let scrape = |node: &Node| lab.stranger().http_get(node.ipv4(), 9477, "/metrics").expect("metrics").body;
+    let scrape = |node: &Node| lab.foreign_host().http_get(node.ipv4(), 9477, "/metrics").expect("metrics").body;
     let page = scrape(holder);
     let held = page.lines().find_map(|line| line.strip_prefix("extip_addresses{state=\"Held\"} ")?.parse().ok());
     assert_eq!(held, Some(1.0), "{page}");

@@ -148,14 +148,14 @@ fn enslave_eth0(host: &Host, master: &str, kind: &str) {
 /// Makes a Service whose addresses another machine has, and waits until the agents have noticed that.
 fn offer_foreign_addresses(lab: &Lab) -> [IpAddr; 2] {
     let foreign = [v4(60), v6(0x60)];
-    foreign.iter().for_each(|address| lab.stranger().add_address(address));
+    foreign.iter().for_each(|address| lab.foreign_host().add_address(address));
     lab.client().eventually_reaches(foreign);
     lab.service("foreign").external_ips(foreign).apply();
     for address in foreign {
         eventually(&format!("an agent finds {address} in use"), || {
             assert!(lab.holders(address).is_empty(), "another machine's {address} was bound");
             let mut lines = lab.nodes().iter().flat_map(|node| node.agent().lines_about(address));
-            lines.any(|line| line.contains(&lab.stranger().mac()))
+            lines.any(|line| line.contains(&lab.foreign_host().mac()))
         });
     }
     foreign

@@ -38,7 +38,7 @@ fn a_bound_address_is_announced_and_never_becomes_the_nodes_source() {
     let addresses = [v4(50), v6(0x50)];
     let lab = Lab::builder(1).without_agents().start();
     let node = lab.node(1);
-    let _backend = lab.stranger().serve_http(8080);
+    let _backend = lab.foreign_host().serve_http(8080);
     for masks in [["--mask=32", "--mask6=128"], ["--mask=24", "--mask6=64"]] {
         let sniffer = lab.sniff();
         node.agent().flags(masks).start();
@@ -52,8 +52,8 @@ fn a_bound_address_is_announced_and_never_becomes_the_nodes_source() {
             eventually("it is announced", || sniffer.announcers(address).contains(&"n1".to_owned()));
         }
         lab.client().eventually_reaches(addresses);
-        for (peer, own) in [(lab.stranger().ipv4(), node.ipv4()), (lab.stranger().ipv6(), node.ipv6())] {
-            assert_eq!(eventually_some("a page", || node.fetch(peer, 8080)), format!("stranger {own}"));
+        for (peer, own) in [(lab.foreign_host().ipv4(), node.ipv4()), (lab.foreign_host().ipv6(), node.ipv6())] {
+            assert_eq!(eventually_some("a page", || node.fetch(peer, 8080)), format!("foreign {own}"));
         }
         // The nearest neighbour of our address, and a destination beyond the gateway.
         assert_eq!([v4(51), ip("203.0.113.9")].map(|to| node.source_for(to)), [node.ipv4(); 2]);

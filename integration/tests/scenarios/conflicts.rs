@@ -12,7 +12,7 @@ const ADDRESSES: [IpAddr; 2] = [v4(50), v6(0x50)];
 fn an_address_that_something_else_answers_for_is_left_alone_until_it_is_free() {
     let lab = Lab::with_nodes(3);
     lab.settle();
-    let rivals: [(&Host, _); 2] = [(lab.stranger(), ADDRESSES), (lab.node(2), [v4(51), v6(0x51)])];
+    let rivals: [(&Host, _); 2] = [(lab.foreign_host(), ADDRESSES), (lab.node(2), [v4(51), v6(0x51)])];
     for (rival, addresses) in rivals {
         addresses.iter().for_each(|address| rival.add_address(address));
         let (recorder, sniffer) = (lab.record(), lab.sniff());
@@ -34,10 +34,10 @@ fn an_address_that_something_else_answers_for_is_left_alone_until_it_is_free() {
 }
 
 #[scenario]
-fn a_node_that_was_cut_off_does_not_end_up_with_a_strangers_address() {
+fn a_node_that_was_cut_off_does_not_end_up_with_a_foreign_hosts_address() {
     let lab = Lab::with_nodes(2);
     let (node, known, new) = (lab.node(1), ADDRESSES, [v4(51), v6(0x51)]);
-    known.iter().chain(&new).for_each(|address| lab.stranger().add_address(address));
+    known.iter().chain(&new).for_each(|address| lab.foreign_host().add_address(address));
     lab.service("known").external_ips(known).apply();
     lab.place(lab.node(2), "web", [v4(52)]);
     for address in known {
@@ -57,10 +57,10 @@ fn a_node_that_was_cut_off_does_not_end_up_with_a_strangers_address() {
 }
 
 #[scenario]
-fn a_lone_node_that_is_cut_off_does_not_take_a_strangers_silence_for_its_leaving() {
+fn a_lone_node_that_is_cut_off_does_not_take_a_foreign_hosts_silence_for_its_leaving() {
     let lab = Lab::with_nodes(1);
     let node = lab.node(1);
-    ADDRESSES.iter().for_each(|address| lab.stranger().add_address(address));
+    ADDRESSES.iter().for_each(|address| lab.foreign_host().add_address(address));
     lab.service("web").external_ips(ADDRESSES).apply();
     for address in ADDRESSES {
         node.agent().eventually_logs(&[&address.to_string(), "InUse"]);
@@ -72,20 +72,20 @@ fn a_lone_node_that_is_cut_off_does_not_take_a_strangers_silence_for_its_leaving
     node.attach();
     recorder.assert_untouched(ADDRESSES);
 
-    ADDRESSES.iter().for_each(|address| lab.stranger().remove_address(address));
+    ADDRESSES.iter().for_each(|address| lab.foreign_host().remove_address(address));
     node.eventually_holds(ADDRESSES);
 }
 
 #[scenario]
-fn an_address_taken_during_an_unnoticed_cut_goes_back_to_the_stranger() {
+fn an_address_taken_during_an_unnoticed_cut_goes_back_to_the_foreign_host() {
     let lab = Lab::with_nodes(1);
     let (node, address) = (lab.node(1), v4(50));
     node.ip("route del default\nroute del ::/0");
-    lab.stranger().add_address(address);
+    lab.foreign_host().add_address(address);
     lab.service("web").external_ips([address]).apply();
     node.agent().eventually_logs(&[&address.to_string(), "InUse"]);
 
-    // With no peer and no gateway to miss, it cannot tell this from the stranger's leaving.
+    // With no peer and no gateway to miss, it cannot tell this from the foreign host's leaving.
     node.detach();
     node.eventually_holds([address]);
     node.attach();
@@ -94,7 +94,7 @@ fn an_address_taken_during_an_unnoticed_cut_goes_back_to_the_stranger() {
 }
 
 #[scenario]
-fn a_strangers_claim_is_reported_and_defended_within_limits() {
+fn a_foreign_hosts_claim_is_reported_and_defended_within_limits() {
     let lab = Lab::with_nodes(2);
     let (holder, address) = (lab.node(1), v4(50));
     lab.place(holder, "web", [address]);
@@ -102,14 +102,14 @@ fn a_strangers_claim_is_reported_and_defended_within_limits() {
     pause(8.0);
     let (recorder, sniffer) = (lab.record(), lab.sniff());
 
-    lab.stranger().announce(address);
+    lab.foreign_host().announce(address);
 
-    holder.agent().eventually_logs(&["WARN", "198.51.100.50", &lab.stranger().mac()]);
+    holder.agent().eventually_logs(&["WARN", "198.51.100.50", &lab.foreign_host().mac()]);
     eventually("the holder announces again", || sniffer.announcers(address).contains(&"n1".to_owned()));
     eventually_eq("the client's cache", Some(holder.mac()), || lab.client().neighbour(address));
 
     for _ in 0..200 {
-        lab.stranger().announce(address);
+        lab.foreign_host().announce(address);
         pause(0.01);
     }
     let defences = sniffer.announcers(address).iter().filter(|name| *name == "n1").count();

@@ -222,16 +222,16 @@ fn passing_troubles_do_not_put_an_address_on_the_wrong_node() {
     lab.settle();
     assert!([n2, n3].iter().all(|node| !recorder.history(v4(50)).contains(&format!("+{}", node.name()))));
 
-    // A cordoned node is the first to see that a stranger has left.
+    // A cordoned node is the first to see that a foreign host has left.
     let freed: Vec<_> = (60..70).map(v4).collect();
-    freed.iter().for_each(|address| lab.stranger().add_address(address));
+    freed.iter().for_each(|address| lab.foreign_host().add_address(address));
     [n2, n3].iter().for_each(|node| node.set_cordoned(true));
     lab.service("freed").external_ips(&freed).apply();
     for node in lab.nodes() {
         node.agent().eventually_logs(&["198.51.100.69", "InUse"]);
     }
     for address in &freed {
-        lab.stranger().remove_address(address);
+        lab.foreign_host().remove_address(address);
         pause(0.4);
     }
     lab.eventually_only_on(n1, &freed);

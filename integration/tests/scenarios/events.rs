@@ -37,14 +37,14 @@ fn binds_moves_refusals_and_conflicts_are_told_once_and_idle_rewrites_not_at_all
     let [mut slice, _] = web.slices([Endpoint::ready(lab.node(1)), Endpoint::ready(lab.node(2))]);
     slice["ports"][0]["port"] = 8080.into();
     lab.api().apply(&slice);
-    lab.stranger().add_address(v4(51));
+    lab.foreign_host().add_address(v4(51));
     lab.service("taken").external_ips([v4(51)]).apply();
     lab.service("gateway").external_ips([v4(1)]).annotation("extip.io/port-guard", "\u{1b}[2J").apply();
 
     eventually_annotated(&web, "extip.io/holders", "198.51.100.50=n1,2001:db8::50=n1");
     eventually_annotated(&web, "extip.io/ports", "front=8080");
     eventually_told(&lab, "web", "Bound", &["198.51.100.50", "n1", "eth0"]);
-    eventually_told(&lab, "taken", "InUse", &["198.51.100.51", &lab.stranger().mac()]);
+    eventually_told(&lab, "taken", "InUse", &["198.51.100.51", &lab.foreign_host().mac()]);
     eventually_told(&lab, "gateway", "Gateway", &["198.51.100.1 ", "choose another address"]);
     eventually_told(&lab, "gateway", "Invalid", &["extip.io/port-guard", "\\u{1b}[2J"]);
 
@@ -69,8 +69,8 @@ fn binds_moves_refusals_and_conflicts_are_told_once_and_idle_rewrites_not_at_all
     pause(2.0);
     assert_eq!(web.get()["metadata"]["resourceVersion"], version);
 
-    lab.stranger().announce(v4(50));
-    eventually_told(&lab, "web", "Conflict", &["198.51.100.50", "n2", &lab.stranger().mac()]);
+    lab.foreign_host().announce(v4(50));
+    eventually_told(&lab, "web", "Conflict", &["198.51.100.50", "n2", &lab.foreign_host().mac()]);
     let counts = |service| {
         events(&lab, service).iter().map(|(reason, all)| format!("{} {reason}", all.len())).collect::<Vec<_>>()
     };

@@ -43,7 +43,7 @@ fn a_flood_grows_no_memory_fills_no_log_and_moves_nothing() {
 fn flood(lab: &Lab, ours: &[IpAddr], rng: &mut Rng) {
     let frames = Vec::from_iter((0..FRAMES).map(|_| frame(lab, ours, rng)));
     let paced = frames.chunks(BURST).inspect(|_| pause(0.01)).flatten();
-    lab.stranger().send_frames(paced);
+    lab.foreign_host().send_frames(paced);
 }
 
 fn frame(lab: &Lab, ours: &[IpAddr], rng: &mut Rng) -> Vec<u8> {

@@ -15,7 +15,7 @@ fn replies_leave_by_the_pools_gateway_beside_kube_proxy_in_iptables_mode() {
 fn replies_leave_by_the_pools_gateway(mode: ProxyMode) {
     let lab = Lab::builder(3).second_link().without_agents().start();
     let (n1, n2, backend) = (lab.node(1), lab.node(2), lab.node(3));
-    let (router, remote) = (lab.client(), lab.stranger());
+    let (router, remote) = (lab.client(), lab.foreign_host());
     put_behind(remote, router);
     for node in [n1, n2] {
         node.ip("route del 203.0.113.0/24\nroute del 2001:db8:1::/64");

@@ -27,7 +27,7 @@ fn metrics_follow_binds_conflicts_pools_and_a_failover() {
     lab.settle();
     let (first, second) = (lab.node(1), lab.node(2));
     lab.place(first, "web", [v4(50), v6(0x50)]);
-    lab.stranger().announce(v4(50));
+    lab.foreign_host().announce(v4(50));
 
     for (node, series, value) in [
         (first, "extip_addresses{state=\"Held\"}", 2.0),

@@ -23,7 +23,7 @@ fn a_waiting_service_is_told_why_and_served_once_the_cause_is_gone() {
     let web = balancer("web");
     lab.eventually_warns(web.apply(), "NoPool", "no AddressPool exists");
 
-    // Network, gateway, client, stranger, two nodes, an external IP, two free addresses, broadcast.
+    // Network, gateway, client, foreign host, two nodes, an external IP, two free addresses, broadcast.
     let addresses =
         ["198.51.100.0 - 198.51.100.3", "198.51.100.11-198.51.100.12", "198.51.100.50-198.51.100.52", "198.51.100.255"];
     lab.define_pools();
@@ -53,7 +53,7 @@ fn a_waiting_service_is_told_why_and_served_once_the_cause_is_gone() {
     lab.service("web").apply();
     pinned.eventually_gets([v4(51)]);
     assert_eq!(web.assignment(), Value::Null);
-    lab.stranger().remove_address(v4(3));
+    lab.foreign_host().remove_address(v4(3));
     late.eventually_gets([v4(3)]);
     pinned.delete();
     eventually_eq("what is bound", ips([v4(3), v4(50), v4(52), v4(70), v6(0x100)]), || {

@@ -62,8 +62,8 @@ fn the_switch_from_metallb_and_the_way_back_change_no_address() {
     }
     let statuses = || services.each_ref().map(Service::ingress);
     let before = statuses();
-    // The stranger stands in for a speaker.
-    addresses.iter().for_each(|address| lab.stranger().add_address(address));
+    // The foreign host stands in for a speaker.
+    addresses.iter().for_each(|address| lab.foreign_host().add_address(address));
 
     let migration = lab.extip(&["migrate", "metallb"]);
     assert_eq!(migration.code, Some(0), "{}", migration.stderr);
@@ -77,7 +77,7 @@ fn the_switch_from_metallb_and_the_way_back_change_no_address() {
     lab.eventually_serves([v4(201)]);
     assert!(addresses.iter().all(|address| lab.holders(address).is_empty()), "the speaker still answers");
 
-    addresses.iter().for_each(|address| lab.stranger().remove_address(address));
+    addresses.iter().for_each(|address| lab.foreign_host().remove_address(address));
     lab.eventually_serves(addresses);
     api.kubectl(&["delete", "ipaddresspools.metallb.io", "--all"], "");
     lab.client().eventually_reaches(addresses);
@@ -94,7 +94,7 @@ fn the_switch_from_metallb_and_the_way_back_change_no_address() {
     assert_eq!(statuses(), before);
 }
 
-/// Definitions with MetalLB's names and no schema, a pool on the link, and one for BGP.
+/// CRDs with MetalLB's names and no schema, a pool on the link, and one for BGP.
 fn install_metallb_objects(api: &Api) {
     let object = |kind: &str, name: &str, spec: Value| {
         let metadata = json!({ "name": name, "namespace": "default" });

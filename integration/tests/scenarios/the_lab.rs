@@ -42,8 +42,8 @@ fn the_instruments_see_each_fault() {
         assert_eq!(recorder.history(address), ["+n1", "-n1"]);
     }
 
-    lab.stranger().announce(v4(51));
-    eventually_eq("announcers", vec!["stranger".to_owned()], || sniffer.announcers(v4(51)));
+    lab.foreign_host().announce(v4(51));
+    eventually_eq("announcers", vec!["foreign".to_owned()], || sniffer.announcers(v4(51)));
     n2.ip("address add 203.0.113.50/32 dev vlan0");
     client.eventually_reaches(["203.0.113.50"]);
 }

@@ -13,8 +13,8 @@ use crate::{NODES, Soak};
 
 /// The node whose agent is never ended, so that growth can show.
 pub const VETERAN: usize = 0;
-/// The stranger has these throughout, and a Service names them.
-pub const STRANGERS_ADDRESSES: [IpAddr; 2] = [v4(50), v6(0x50)];
+/// The foreign host has these throughout, and a Service names them.
+pub const FOREIGN_HOST_ADDRESSES: [IpAddr; 2] = [v4(50), v6(0x50)];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -34,7 +34,7 @@ pub enum Fault {
     RestartEtcd,
     FreezeEtcd,
     Compact,
-    /// The stranger, or another program on a node, has an address that a new Service names.
+    /// The foreign host, or another program on a node, has an address that a new Service names.
     Foreign(Option<Target>, u8),
 }
 
@@ -195,8 +195,8 @@ impl std::fmt::Debug for Target {
 }
 
 pub fn settle_squatters(lab: &Lab, situation: &mut Situation) {
-    squat(lab, None, STRANGERS_ADDRESSES, situation);
-    lab.service("foreign").external_ips(STRANGERS_ADDRESSES).apply();
+    squat(lab, None, FOREIGN_HOST_ADDRESSES, situation);
+    lab.service("foreign").external_ips(FOREIGN_HOST_ADDRESSES).apply();
 }
 
 fn foreign_addresses(number: u8) -> [IpAddr; 2] {
@@ -205,7 +205,7 @@ fn foreign_addresses(number: u8) -> [IpAddr; 2] {
 
 fn squat(lab: &Lab, target: Option<Target>, addresses: [IpAddr; 2], situation: &mut Situation) {
     let node = target.map(|Target(index)| index);
-    let host: &Host = node.map_or(lab.stranger(), |index| &lab.nodes()[index]);
+    let host: &Host = node.map_or(lab.foreign_host(), |index| &lab.nodes()[index]);
     for address in addresses {
         host.add_address(address);
         situation.foreign.insert(address, Squatter { host: host.clone(), node, since: Instant::now() });

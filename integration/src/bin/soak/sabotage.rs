@@ -5,7 +5,7 @@ use std::time::Duration;
 use extip_lab::{Host, json, v4, within};
 
 use crate::Soak;
-use crate::faults::STRANGERS_ADDRESSES;
+use crate::faults::FOREIGN_HOST_ADDRESSES;
 use crate::findings::Kind;
 
 pub const HASTE: u32 = 5;
@@ -21,7 +21,7 @@ pub fn run(soak: &Soak) -> bool {
     doomed.apply();
     soak.wait_for_calm(Duration::from_secs(15));
 
-    lab.stranger().remove_address(STRANGERS_ADDRESSES[0]);
+    lab.foreign_host().remove_address(FOREIGN_HOST_ADDRESSES[0]);
     let nodes: Vec<&Host> = lab.nodes().iter().map(|node| &**node).collect();
     lab.partition(&nodes[..2], &nodes[2..]);
     lab.partition(&nodes, &[lab.client()]);

@@ -81,7 +81,7 @@ fn doctor_finds_what_is_wrong_with_a_cluster_with_no_more_than_the_agents_permis
     recorder.assert_nothing_moved();
 
     lab.block_echo(&[lab.node(1), lab.node(2)]);
-    lab.stranger().add_address(v4(60));
+    lab.foreign_host().add_address(v4(60));
     lab.service("taken").external_ips([v4(60)]).apply();
     let mistaken = json!({ "addresses": [{ "type": "InternalIP", "address": v4(50) }] });
     lab.api().patch_status(&lab.holder(v4(50)).path(), &mistaken);
@@ -90,7 +90,7 @@ fn doctor_finds_what_is_wrong_with_a_cluster_with_no_more_than_the_agents_permis
     });
     let printed = try_run(in_pod().arg("doctor"), "").stdout;
     println!("{printed}");
-    assert_line(&printed, &["198.51.100.60", &lab.stranger().mac()]);
+    assert_line(&printed, &["198.51.100.60", &lab.foreign_host().mac()]);
     assert_line(&printed, &["fix:", "--node-ip"]);
 
     for command in [&["status"][..], &["explain", "web"]] {

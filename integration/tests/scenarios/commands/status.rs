@@ -12,7 +12,7 @@ fn status_shows_each_address_and_each_service_that_waits() {
     lab.define_pools();
     lab.pool("lan", json!({ "addresses": ["198.51.100.200"] }));
     lab.start_agents();
-    lab.stranger().add_address(v4(60));
+    lab.foreign_host().add_address(v4(60));
     lab.service("web").external_ips([v4(50), v6(0x50), v4(60), v4(1)]).apply();
     lab.service("dns").external_ips([v4(50)]).apply();
     lab.service("first").load_balancer().apply();
@@ -23,7 +23,7 @@ fn status_shows_each_address_and_each_service_that_waits() {
     for parts in [
         &["198.51.100.50", "default/dns,default/web", lab.holder(v4(50)).name(), "eth0", "Held"][..],
         &["2001:db8::50", lab.holder(v6(0x50)).name(), "Held"],
-        &["198.51.100.60", "InUse", &lab.stranger().mac()],
+        &["198.51.100.60", "InUse", &lab.foreign_host().mac()],
         &["198.51.100.1 ", "Gateway"],
         &["default/second", "PoolExhausted", "add addresses"],
         &["default/hostile", "forged"],

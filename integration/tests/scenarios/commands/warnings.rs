@@ -79,7 +79,7 @@ fn ipvs_without_strict_arp_is_named() {
             v4(50)
         ));
     }
-    lab.stranger().add_address(v4(51));
+    lab.foreign_host().add_address(v4(51));
     let [web, taken] =
         [("web", v4(50)), ("taken", v4(51))].map(|(name, address)| lab.service(name).external_ips([address]));
     web.apply();
@@ -87,7 +87,7 @@ fn ipvs_without_strict_arp_is_named() {
 
     lab.eventually_warns(&web, "InUse", "strictARP");
     eventually_prints(&lab, &["explain", "web"], &["Fix", "is the node n", "strictARP"]);
-    let foreign = eventually_prints(&lab, &["explain", "taken"], &[&lab.stranger().mac()]);
+    let foreign = eventually_prints(&lab, &["explain", "taken"], &[&lab.foreign_host().mac()]);
     assert!(!foreign.contains("strictARP"), "{foreign}");
     assert_line(&doctor(lab.node(1)), &["FAIL", "ipvs", "strictARP"]);
 

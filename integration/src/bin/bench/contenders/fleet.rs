@@ -82,12 +82,12 @@ impl<'a> Fleet<'a> {
         extip_lab::try_run(node.command("ip").args(["-force", "-batch", "-"]), &removals);
     }
 
-    /// Creates a Service for an address, with its backend on the stranger, which no fault touches.
+    /// Creates a Service for an address, with its backend on the foreign host, which no fault touches.
     pub fn serve(&self, name: &str, address: IpAddr) -> Service<'a> {
         let service = self.lab.service(name).ports([("UDP", 7, 7), ("TCP", 7, 7)]);
         let service = self.contender.request(service, address);
         let [mut slice, _] = service.slices([Endpoint::ready(self.lab.node(1))]);
-        slice["endpoints"][0]["addresses"] = json!([self.lab.stranger().ipv4()]);
+        slice["endpoints"][0]["addresses"] = json!([self.lab.foreign_host().ipv4()]);
         self.lab.api().apply(&slice);
         service.apply();
         service

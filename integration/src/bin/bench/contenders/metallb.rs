@@ -21,14 +21,14 @@ const WITH_OWN_ETC: &str = r#"
 pub struct MetalLb {
     pub speaker: PathBuf,
     pub controller: PathBuf,
-    pub definitions: PathBuf,
+    pub crds: PathBuf,
     pub tuned: bool,
 }
 
 impl Contender for MetalLb {
     fn install(&self, lab: &Lab) {
         let api = lab.api();
-        api.kubectl(&["create", "--validate=false", "-f", &self.definitions.to_string_lossy()], "");
+        api.kubectl(&["create", "--validate=false", "-f", &self.crds.to_string_lossy()], "");
         api.create_namespace(NAMESPACE);
         api.create(&json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": named("default") }));
         // Each program reads its own Pod, and the speakers find each other through theirs.

@@ -68,7 +68,7 @@ pub fn named(name: &str, options: &Options) -> Option<Box<dyn Contender>> {
         "metallb" | "metallb-100ms" => Box::new(metallb::MetalLb {
             speaker: options.metallb_speaker.clone()?,
             controller: options.metallb_controller.clone()?,
-            definitions: options.metallb_crds.clone()?,
+            crds: options.metallb_crds.clone()?,
             tuned: name != "metallb",
         }),
         "kube-vip" | "kube-vip-3s" => {

@@ -1,4 +1,4 @@
-//! Addresses that wait for something to end: a node whose agent has died, or a stranger that answers.
+//! Addresses that wait for something to end: a node whose agent has died, or a foreign host that answers.
 
 use std::net::IpAddr;
 use std::time::Instant;
@@ -19,7 +19,7 @@ pub fn run(session: &Session) {
     repeat(session, &lab, "gap-killed", ADDRESSES, &[n1], || n1.agent().kill());
     repeat(session, &lab, "gap-frozen", ADDRESSES, &[n1], || n1.agent().freeze());
     session.attempt("orphan", || (0..session.runs).for_each(|_| orphan(session, &lab)));
-    session.attempt("stranger", || (0..session.runs).for_each(|_| stranger_leaves(session, &lab)));
+    session.attempt("foreign", || (0..session.runs).for_each(|_| foreign_host_leaves(session, &lab)));
 }
 
 /// A new Service prefers the node whose agent has just died.
@@ -33,15 +33,15 @@ fn orphan(session: &Session, lab: &Lab) {
     record_arrivals(session, lab, "orphan", &sniffers, start);
 }
 
-fn stranger_leaves(session: &Session, lab: &Lab) {
+fn foreign_host_leaves(session: &Session, lab: &Lab) {
     repair(lab);
-    NEW.iter().for_each(|address| lab.stranger().add_address(address));
+    NEW.iter().for_each(|address| lab.foreign_host().add_address(address));
     lab.service("new").external_ips(NEW).apply();
     pause(1.0 + 2.0 * fastrand::f64());
-    assert!(NEW.iter().all(|address| lab.holders(address).is_empty()), "a stranger's address was bound");
+    assert!(NEW.iter().all(|address| lab.holders(address).is_empty()), "a foreign host's address was bound");
     let (sniffers, start) = (NEW.map(|_| lab.sniff()), Instant::now());
-    NEW.iter().for_each(|address| lab.stranger().remove_address(address));
-    record_arrivals(session, lab, "stranger", &sniffers, start);
+    NEW.iter().for_each(|address| lab.foreign_host().remove_address(address));
+    record_arrivals(session, lab, "foreign", &sniffers, start);
 }
 
 fn record_arrivals(session: &Session, lab: &Lab, figure: &str, sniffers: &[Sniffer; 2], start: Instant) {

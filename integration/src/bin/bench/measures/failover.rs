@@ -17,7 +17,7 @@ const LONGEST_GAP: Duration = Duration::from_secs(30);
 
 pub fn run(session: &Session) {
     let lab = Fleet::lab().start();
-    let _backends = (urgently(|| lab.stranger().serve_udp_echo(ECHO)), serve_tcp_echo(lab.stranger(), ECHO));
+    let _backends = (urgently(|| lab.foreign_host().serve_udp_echo(ECHO)), serve_tcp_echo(lab.foreign_host(), ECHO));
     lab.nodes().iter().for_each(|node| node.start_kube_proxy(ProxyMode::Newest));
     let fleet = Fleet::install(&lab, session.contender());
     fleet.start();

@@ -35,7 +35,7 @@ pub static MEASURES: [Measure; 16] = [
     waits("failover", "a lost holder, an API outage, a rolling restart and a drain", &ALL, failover::run),
     waits("loss", "false moves under 10% packet loss", ON_THE_LINK, loss::run),
     waits("outage", "packets lost while the API server is down for minutes", EXTIP, outage::run),
-    waits("dead-agent", "an agent that is killed or frozen; a stranger that leaves", EXTIP, dead_agent::run),
+    waits("dead-agent", "an agent that is killed or frozen; a foreign host that leaves", EXTIP, dead_agent::run),
     waits("idle", "processor time, requests and frames with 1,000 Services", FOR_KUBERNETES, idle::with_many),
     waits("idle-one", "the same with one Service", EXTIP, idle::with_one),
     waits("gaps", "each fault of three nodes, in both families", EXTIP, gaps::of_three),

@@ -78,7 +78,7 @@ pub static SECTIONS: [(&str, &[Figure]); 5] = [
         row("thousand", "A node with 1,000 addresses vanishes: all are back", "ms", ONE_SECOND),
         row("new-external", "A new external IP is announced", "ms", &[on(FAMILIES, Worst(100.0))]),
         row("orphan", "The same when its node's agent has just died", "ms", &[on(FAMILIES, Worst(5000.0))]),
-        row("stranger", "Bound after a stranger lets it go", "ms", THREE_SECONDS),
+        row("foreign", "Bound after a foreign host lets it go", "ms", THREE_SECONDS),
         row("outage-packets", "Packets lost in a long API outage", "", &[on(FAMILIES, Worst(0.0))]),
         row("outage-changes", "Addresses added or removed in it, or after it", "", NONE),
     ]),
