@@ -55,7 +55,7 @@ kubeconfig:
   secret: ""
   key: kubeconfig
 
-# Both need the Prometheus Operator's definitions.
+# Both need the Prometheus Operator's CRDs.
 podMonitor:
   enabled: false
   interval: 30s
@@ -65,7 +65,7 @@ prometheusRule:
   labels: {}
 
 # The requests cover what docs/performance.md measures: idle CPU, and the peak memory for 10,000 Services.
-# No limit: an agent that is throttled or killed cannot fail over.
+# There is no limit, because an agent that is throttled or killed cannot fail over.
 resources:
   requests:
     cpu: 10m

@@ -8,7 +8,7 @@ groups:
         annotations:
           summary: "The extip agent on {{ $labels.node }} does not answer; its addresses will move when they expire."
       - alert: ExtipAddressUnserved
-        # Each node counts every claimed address once. The wait outlasts a holder whose agent is down.
+        # Each node counts every claimed address once. The alert waits longer than a holder keeps addresses without its agent.
         # Addresses that every node holds hide others from that count, so refusals are also counted by themselves.
         expr: >-
           max(sum by (node) (extip_addresses{state!~"NodeAddress|NotProxied"}))
