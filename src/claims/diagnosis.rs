@@ -1,8 +1,8 @@
-//! What the nodes' reports, taken together, show to be wrong with an address. Events and commands share the words.
+//! What the nodes' reports, taken together, show to be wrong with an address. Events and commands use the same text.
 
 use std::net::IpAddr;
 
-use super::{Claims, Summary};
+use super::{index::Claims, requirements::rules, summary::Summary};
 use crate::{
     kubernetes::store::Cluster,
     model::{
@@ -29,7 +29,7 @@ pub fn has_no_subnet(
     let mut profiles = profiles.filter(|(node, _)| agent_runs(node));
     let holder_has_links = || cluster.reports.get(holder).is_some_and(|held| !held.report.profile.links.is_empty());
     let pool_names_a_link = || {
-        let rules = super::rules(cluster, claims, entry.address);
+        let rules = rules(cluster, claims, entry.address);
         !rules.interfaces.is_empty() || rules.gateway.is_some()
     };
     !entry.status.every_node
@@ -42,7 +42,7 @@ pub fn is_on_subnet(profile: &Profile, address: IpAddr) -> bool {
     profile.links.iter().any(|link| link.subnet_of(address).is_some())
 }
 
-/// Follows the address, or "it".
+/// The rest of a sentence whose subject is the address.
 pub const NO_SUBNET: &str = "is on no node's subnet or route, so clients reach it only if a router sends it here";
 
 pub fn no_subnet_fix(address: IpAddr) -> &'static str {

@@ -27,7 +27,7 @@ pub struct Screen {
 pub struct NodeAddress {
     pub node: Name,
     pub source: AddressSource,
-    /// We served it first, and the node picked it up from our interface.
+    /// extip bound it first, and kubelet or the CNI then took it for the node's own.
     mistaken: bool,
 }
 

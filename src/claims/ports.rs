@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::Claims;
+use super::index::Claims;
 use crate::{
     kubernetes::store::{Cluster, Kind},
     model::{
@@ -13,7 +13,7 @@ use crate::{
 
 /// The ports that may reach the host through `address`, or `None` if a Service turns the guard off.
 ///
-/// `is_own` tells this node's own addresses, at which its hostNetwork pods listen.
+/// `is_own` recognises this node's own addresses, at which its hostNetwork pods listen.
 pub fn open_ports(
     cluster: &Cluster,
     claims: &Claims,
@@ -21,7 +21,7 @@ pub fn open_ports(
     is_own: impl Fn(IpAddr) -> bool,
 ) -> Option<Box<[GuardPort]>> {
     // Without permission to read endpoints we cannot tell a daemon from a backend, and keep serving.
-    let is_blind = cluster.is_settled(Kind::EndpointSlices) && !cluster.has_listed(Kind::EndpointSlices);
+    let lacks_endpoints = cluster.is_settled(Kind::EndpointSlices) && !cluster.has_listed(Kind::EndpointSlices);
     let is_here = |endpoint| endpoint == address || is_own(endpoint);
     let mut ports = Vec::new();
     for service in claims.services(cluster, address).filter(|service| service.is_proxied()) {
@@ -31,7 +31,10 @@ pub fn open_ports(
         for port in service.ports.iter() {
             ports.push((port.protocol, port.port, Access::Open));
             // kube-proxy redirects or rejects all that comes to its Services' ports. Another proxy may not even run.
-            if service.kube_proxy_skips(address) && !is_blind && !listens_on_host(cluster, service, port, is_here) {
+            if service.kube_proxy_skips(address)
+                && !lacks_endpoints
+                && !listens_on_host(cluster, service, port, is_here)
+            {
                 ports.push((port.protocol, port.port, Access::ProxyOnly));
             }
         }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::Claims;
+use super::index::Claims;
 use crate::{kubernetes::store::Cluster, model::gateway::Replies};
 
 /// An address keeps its gateway when its pool is deleted or has a fault, just as it keeps being served.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use super::Claims;
+use super::index::Claims;
 use crate::{
     kubernetes::store::{Cluster, Kind},
     model::{
@@ -13,7 +13,7 @@ use crate::{
     },
 };
 
-/// What a node must be to suit every Service of `address`.
+/// The requirements that a node must meet to hold `address` for all of its Services.
 pub fn rules(cluster: &Cluster, claims: &Claims, address: IpAddr) -> Rules {
     let services = claims.services(cluster, address).filter(|service| service.is_proxied());
     let mut rules = Rules { locality: locality(cluster, address, services.clone()), ..Rules::default() };

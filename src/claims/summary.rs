@@ -30,7 +30,7 @@ pub fn summarise(cluster: &Cluster, address: IpAddr, agent_runs: impl Fn(&Name) 
 
     let source = match holder {
         Some((node, ..)) if agent_runs(node) => holder,
-        // Its kernel may well serve on, unless the agents that run have since found a reason against it.
+        // The holder's agent is down. Its kernel probably still serves the address, unless a running agent refuses it.
         _ => refusal.or(holder),
     };
     let Some((node, entry, _)) = source else {

@@ -9,7 +9,10 @@ use clap::{
 };
 use regex_lite::Regex;
 
-use super::{observe::ObserveFlags, values, variable};
+use super::{
+    observe::ObserveFlags,
+    values::{self, variable},
+};
 use crate::{
     kubernetes::watch::Filter,
     model::{Name, address::AddressRange, gateway::MarkMask, selector::Selector},

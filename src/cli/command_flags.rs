@@ -20,7 +20,7 @@ pub struct StatusFlags {
 pub struct ExplainFlags {
     /// An external, cluster or endpoint address, or namespace/service
     #[arg(value_name = "ADDRESS|SERVICE", value_parser = subject)]
-    pub subject: Subject,
+    pub subject: ExplainSubject,
     #[command(flatten)]
     pub output: OutputFlag,
 }
@@ -70,45 +70,45 @@ pub struct TimeoutFlag {
 pub struct OutputFlag {
     /// The form of the result
     #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    output: Format,
+    output: OutputFormat,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Format {
+enum OutputFormat {
     Text,
     Json,
 }
 
 /// What `extip explain` is asked about.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Subject {
+pub enum ExplainSubject {
     Address(IpAddr),
     Service { namespace: Option<String>, name: String },
 }
 
 impl OutputFlag {
     pub fn is_json(&self) -> bool {
-        self.output == Format::Json
+        self.output == OutputFormat::Json
     }
 }
 
-impl fmt::Display for Subject {
+impl fmt::Display for ExplainSubject {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Subject::Address(address) => address.fmt(out),
-            Subject::Service { namespace: Some(namespace), name } => write!(out, "{namespace}/{name}"),
-            Subject::Service { namespace: None, name } => name.fmt(out),
+            ExplainSubject::Address(address) => address.fmt(out),
+            ExplainSubject::Service { namespace: Some(namespace), name } => write!(out, "{namespace}/{name}"),
+            ExplainSubject::Service { namespace: None, name } => name.fmt(out),
         }
     }
 }
 
-fn subject(text: &str) -> Result<Subject, String> {
+fn subject(text: &str) -> Result<ExplainSubject, String> {
     if let Ok(address) = parse_address(text) {
-        return Ok(Subject::Address(address));
+        return Ok(ExplainSubject::Address(address));
     }
     let (namespace, name) = text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
     match (namespace.map(values::namespace).transpose(), values::namespace(name)) {
-        (Ok(namespace), Ok(name)) => Ok(Subject::Service { namespace, name }),
+        (Ok(namespace), Ok(name)) => Ok(ExplainSubject::Service { namespace, name }),
         _ => Err("give an address such as 198.51.100.7, or a Service such as shop/web".to_owned()),
     }
 }
@@ -129,7 +129,7 @@ mod tests {
         {
             assert_eq!(subject(typed).unwrap().to_string(), read);
         }
-        assert_eq!(subject("web"), Ok(Subject::Service { namespace: None, name: "web".into() }));
+        assert_eq!(subject("web"), Ok(ExplainSubject::Service { namespace: None, name: "web".into() }));
         for typed in ["", "198.51.100.256", "198.51.100.7/32", "a/b/c", "shop/"] {
             assert!(subject(typed).unwrap_err().contains("shop/web"), "{typed}");
         }

@@ -25,11 +25,11 @@ pub struct LogFlags {
         default_value = "text",
         ignore_case = true
     )]
-    log_format: Format,
+    log_format: LogFormat,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
-enum Format {
+enum LogFormat {
     Text,
     Json,
 }
@@ -42,8 +42,8 @@ impl LogFlags {
         let lines = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
         let logger = tracing_subscriber::registry().with(targets);
         match self.log_format {
-            Format::Text => logger.with(lines).init(),
-            Format::Json => logger.with(lines.json().flatten_event(true)).init(),
+            LogFormat::Text => logger.with(lines).init(),
+            LogFormat::Json => logger.with(lines.json().flatten_event(true)).init(),
         }
     }
 }

@@ -72,3 +72,8 @@ fn is_dns_label(label: &str) -> bool {
     let permitted = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     !label.is_empty() && !label.starts_with('-') && !label.ends_with('-') && label.bytes().all(permitted)
 }
+
+/// An environment variable, unless it is unset or empty.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}

@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{assert_in_proportion, pick, values};
+use super::{
+    harness::{assert_in_proportion, run_slow},
+    values,
+};
 use crate::{
     claims::{self, Claims},
     kubernetes::{
@@ -86,14 +89,13 @@ fn decode(kind: Kind, json: &str) -> Option<Object> {
     decoded.ok().flatten()
 }
 
-/// Stores a damaged object beside sound ones, and asks of the store what the agent would.
+/// Stores a fuzzed object beside valid ones, and queries the store as the agent would.
 fn fuzz(kind: Kind, samples: &[Value]) {
     assert!(samples.iter().all(|sample| decode(kind, &sample.to_string()).is_some()));
     let sound = [(Kind::Services, service()), (Kind::AddressPools, pool()), (Kind::EndpointSlices, slice())];
     let sound = sound.map(|(kind, json)| (kind, json.to_string()));
-    super::run_slow(10, |rng| {
-        let sample = pick(rng, samples);
-        let Some(object) = decode(kind, &super::json(rng, sample)) else { return false };
+    run_slow(4, &Vec::from_iter(samples.iter().map(Value::to_string)), |input| {
+        let Some(object) = decode(kind, &String::from_utf8_lossy(input)) else { return false };
         let mut cluster = Cluster::default();
         for (kind, json) in &sound {
             cluster.apply(Update::Object(decode(*kind, json).unwrap()));
@@ -119,28 +121,32 @@ fn fuzz(kind: Kind, samples: &[Value]) {
 }
 
 #[test]
-fn services() {
+fn fuzzed_services() {
     fuzz(Kind::Services, &[service()]);
 }
 
 #[test]
-fn pools() {
+fn fuzzed_pools() {
     fuzz(Kind::AddressPools, &[pool()]);
 }
 
 #[test]
-fn slices() {
+fn fuzzed_slices() {
     fuzz(Kind::EndpointSlices, &[slice()]);
 }
 
 #[test]
-fn nodes_and_namespaces() {
+fn fuzzed_nodes() {
     fuzz(Kind::Nodes, &[node()]);
+}
+
+#[test]
+fn fuzzed_namespaces() {
     fuzz(Kind::Namespaces, &[node()]);
 }
 
 #[test]
-fn leases() {
+fn fuzzed_leases() {
     let state = json!({leases::REPORT_ANNOTATION: values::report().to_string(), leases::MOVES_ANNOTATION: "198.51.100.7=n1,::1=n3"});
     let progress =
         json!({"a": {"idle": true, "at": 1, "version": 2, "recent": [["shop/web", 1], ["198.51.100.7", 2]]}});

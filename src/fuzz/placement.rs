@@ -1,10 +1,20 @@
 //! One node's placement, fed with whatever the decoders let through, and with as much as it may hold.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use fastrand::Rng;
+use bolero::{TypeGenerator, produce};
 
-use super::{pick, run_slow, values};
+use super::{
+    harness::{Edits, pick},
+    values,
+};
 use crate::{
     kernel::packet::codec,
     kubernetes::leases::format,
@@ -20,49 +30,91 @@ use crate::{
     },
 };
 
-fn odd_event(rng: &mut Rng, addresses: &[IpAddr]) -> Option<Event> {
-    let (peer, address) = (*pick(rng, &["n1", "n2", "n2", "n3"]), *pick(rng, addresses));
-    Some(match rng.u8(..12) {
-        0..3 => Event::Report(peer.into(), format::decode(&super::json(rng, &values::report())).ok().map(Arc::new)),
-        3 => Event::Heartbeat(peer.into(), Duration::from_secs(*pick(rng, &[0, 1, 6, 1 << 31]))),
-        4 => Event::Moves(format::decode_moves(&super::text(rng, "198.51.100.7=n2,2001:db8::7=n1"))),
-        5..8 => Event::Heard(LINK, codec::decode(&values::frame_bytes(rng))?),
-        // Edge values that damage alone would seldom reach.
-        _ => {
-            let claim = Claim { term: *pick(rng, &[0, 1, u32::MAX - 1, u32::MAX]), cut_off: rng.bool() };
-            let answer = Body::Reply { address, requester: None };
-            let question = Body::Request { source: Some(address), target: address };
-            let frame = Frame {
-                from: *pick(rng, &[codec::tests::samples()[0].from, OWN_MAC, Mac::BROADCAST, Mac::default()]),
-                to: *pick(rng, &[OWN_MAC, Mac::BROADCAST]),
-                body: *pick(rng, &[Body::Announcement { address }, answer, question, Body::EchoReply]),
-                tag: *pick(rng, &[None, Some(Tag::Agent), Some(Tag::Yielded), Some(Tag::Claim(claim))]),
-            };
-            Event::Heard(LINK, frame)
-        }
-    })
+/// Each `u8` chooses one of a few values.
+#[derive(Debug, TypeGenerator)]
+enum FuzzedEvent {
+    Report {
+        peer: u8,
+        edits: Edits,
+    },
+    Heartbeat {
+        peer: u8,
+        timeout: u8,
+    },
+    Moves(Edits),
+    EditedFrame {
+        sample: u8,
+        edits: Edits,
+    },
+    /// A frame of edge values, which edits alone would seldom reach.
+    EdgeFrame {
+        address: u8,
+        term: u8,
+        cut_off: bool,
+        from: u8,
+        to: u8,
+        body: u8,
+        tag: u8,
+    },
+}
+
+impl FuzzedEvent {
+    fn decode(&self, addresses: &[IpAddr], frames: &[Vec<u8>]) -> Option<Event> {
+        let name = |peer| pick(peer, &["n1", "n2", "n2", "n3"]).into();
+        let text = |edits: &Edits, sample: &str| String::from_utf8_lossy(&edits.apply(sample)).into_owned();
+        Some(match *self {
+            Self::Report { peer, ref edits } => {
+                let report = format::decode(&text(edits, &values::report().to_string()));
+                Event::Report(name(peer), report.ok().map(Arc::new))
+            }
+            Self::Heartbeat { peer, timeout } => {
+                Event::Heartbeat(name(peer), Duration::from_secs(pick(timeout, &[0, 1, 6, 1 << 31])))
+            }
+            Self::Moves(ref edits) => {
+                Event::Moves(format::decode_moves(&text(edits, "198.51.100.7=n2,2001:db8::7=n1")))
+            }
+            Self::EditedFrame { sample, ref edits } => {
+                Event::Heard(LINK, codec::decode(&edits.apply(&frames[usize::from(sample) % frames.len()]))?)
+            }
+            Self::EdgeFrame { address, term, cut_off, from, to, body, tag } => {
+                let address = pick(address, addresses);
+                let claim = Claim { term: pick(term, &[0, 1, u32::MAX - 1, u32::MAX]), cut_off };
+                let reply = Body::Reply { address, requester: None };
+                let request = Body::Request { source: Some(address), target: address };
+                let frame = Frame {
+                    from: pick(from, &[codec::tests::samples()[0].from, OWN_MAC, Mac::BROADCAST, Mac::default()]),
+                    to: pick(to, &[OWN_MAC, Mac::BROADCAST]),
+                    body: pick(body, &[Body::Announcement { address }, reply, request, Body::EchoReply]),
+                    tag: pick(tag, &[None, Some(Tag::Agent), Some(Tag::Yielded), Some(Tag::Claim(claim))]),
+                };
+                Event::Heard(LINK, frame)
+            }
+        })
+    }
 }
 
 #[test]
-fn a_node_binds_only_what_is_wanted_and_serves_it_all_once_the_noise_ends() {
+fn fuzzed_events_bind_only_what_is_wanted_and_all_is_served_once_they_end() {
     let wanted = ["198.51.100.7", "198.51.100.9", "2001:db8::7"].map(|address| address.parse().unwrap());
-    run_slow(40, |rng| {
-        let (mut node, mut held_some) = (TestNode::wanting(Config::for_tests(Mode::OneNode), &wanted), false);
-        for _ in 0..rng.u8(1..80) {
-            odd_event(rng, &wanted).into_iter().for_each(|event| node.tell(event));
-            node.run_for(Duration::from_millis(*pick(rng, &[0, 0, 1, 20, 20, 150, 1_500])));
+    let (frames, held_some) = (values::frame_samples(), AtomicBool::new(false));
+    let steps = produce::<Vec<(FuzzedEvent, u8)>>().with().len(1usize..80);
+    bolero::check!().with_iterations(50).with_generator(steps).for_each(|steps: &Vec<(FuzzedEvent, u8)>| {
+        let mut node = TestNode::wanting(Config::for_tests(Mode::OneNode), &wanted);
+        for (event, pause) in steps {
+            event.decode(&wanted, &frames).into_iter().for_each(|event| node.tell(event));
+            node.run_for(Duration::from_millis(pick(*pause, &[0, 0, 1, 20, 20, 150, 1_500])));
             assert!(node.bound.iter().all(|address| wanted.contains(address)), "{:?}", node.bound);
             assert!(format::decode(&format::encode(&node.placement.report())).is_ok());
             node.sent.drain(..).for_each(|frame| _ = codec::encode(&frame, None));
-            held_some |= !node.bound.is_empty();
+            held_some.fetch_or(!node.bound.is_empty(), Relaxed);
         }
         ["n2", "n3"].into_iter().for_each(|peer| node.tell(Event::Report(peer.into(), None)));
         // Peers are forgotten once they have also missed renewals.
         (0..31).for_each(|_| node.tell(Event::Heartbeat("n1".into(), Duration::ZERO)));
         node.run_for(Duration::from_secs(60));
         assert_eq!(node.bound, wanted.into(), "{:?}", node.placement.view().count_by_state());
-        held_some
     });
+    assert!(held_some.into_inner(), "no case bound an address while the events lasted");
 }
 
 #[test]

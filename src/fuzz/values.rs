@@ -2,10 +2,9 @@
 
 use std::{fmt::Debug, fmt::Display, net::IpAddr};
 
-use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{assert_in_proportion, bytes, pick, run, text};
+use super::harness::{assert_in_proportion, run};
 use crate::{
     kernel::packet::codec,
     kubernetes::leases::format,
@@ -17,7 +16,7 @@ use crate::{
     },
 };
 
-/// Of a node that holds 198.51.100.7 and .9, and offers 2001:db8::7.
+/// The report of a node that holds 198.51.100.7 and .9, and offers 2001:db8::7.
 pub fn report() -> Value {
     json!({
         "version": 1, "proxyHealthy": true, "cutOff": [], "echoBlocked": ["n3"],
@@ -33,23 +32,20 @@ pub fn report() -> Value {
     })
 }
 
-pub fn frame_bytes(rng: &mut Rng) -> Vec<u8> {
-    let mut frame = *pick(rng, &codec::tests::samples());
-    let address: IpAddr = pick(rng, &["198.51.100.7", "2001:db8::7"]).parse().unwrap();
-    match rng.u8(..8) {
-        0 => frame.body = Body::Echo { source: address, target: address },
-        1 => frame.body = Body::Reply { address, requester: Some(address) },
-        _ => {}
+pub fn frame_samples() -> Vec<Vec<u8>> {
+    let mut frames = Vec::from(codec::tests::samples());
+    for address in ["198.51.100.7", "2001:db8::7"].map(|address| address.parse::<IpAddr>().unwrap()) {
+        for body in [Body::Echo { source: address, target: address }, Body::Reply { address, requester: Some(address) }]
+        {
+            frames.extend(codec::tests::samples().into_iter().map(|frame| Frame { body, ..frame }));
+        }
     }
-    let encoded = codec::encode(&frame, None);
-    let sample = pick(rng, &encoded);
-    bytes(rng, sample)
+    frames.iter().flat_map(|frame| codec::encode(frame, None)).collect()
 }
 
 fn text_round_trips<T: Display + Debug + PartialEq>(samples: &[&str], parse: fn(&str) -> Result<T, String>) {
-    run(|rng| {
-        let sample = pick(rng, samples);
-        let input = text(rng, sample);
+    run(samples, |input| {
+        let input = String::from_utf8_lossy(input).into_owned();
         let parsed = parse(&input);
         assert_in_proportion(&input, &parsed);
         parsed.is_ok_and(|value| {
@@ -60,10 +56,9 @@ fn text_round_trips<T: Display + Debug + PartialEq>(samples: &[&str], parse: fn(
 }
 
 #[test]
-fn frames() {
-    run(|rng| {
-        let input = frame_bytes(rng);
-        let Some(frame) = codec::decode(&input) else { return false };
+fn fuzzed_frames() {
+    run(&frame_samples(), |input| {
+        let Some(frame) = codec::decode(input) else { return false };
         for again in codec::encode(&frame, None).iter().map(|bytes| codec::decode(bytes)) {
             // A solicitation of ours always has a source, and an IPv6 frame goes where its packet does.
             let gist = |frame: Frame| match frame.body {
@@ -79,12 +74,12 @@ fn frames() {
 }
 
 #[test]
-fn addresses() {
+fn fuzzed_addresses() {
     text_round_trips(&["198.051.100.7", "2001:DB8::7", "::ffff:198.51.100.7", "0:0:0:0:0:0:0:00001"], parse_address);
 }
 
 #[test]
-fn ranges() {
+fn fuzzed_ranges() {
     let samples = ["198.51.100.0/24", "198.51.100.1 - 198.51.100.9", "2001:db8::/64", "::1-ffff::", "::fffe:0:0/95"];
     text_round_trips(&samples, |text| {
         let range: AddressRange = text.parse()?;
@@ -95,20 +90,20 @@ fn ranges() {
 }
 
 #[test]
-fn macs() {
+fn fuzzed_macs() {
     text_round_trips(&["52:54:00:12:34:56"], str::parse::<Mac>);
 }
 
 #[test]
-fn selectors() {
+fn fuzzed_selectors() {
     text_round_trips(&["zone in (a, b),!edge", "a=b,c!=d, e==f", "example.com/x notin (),y"], str::parse::<Selector>);
 }
 
 #[test]
-fn reports() {
+fn fuzzed_reports() {
     assert!(format::decode(&report().to_string()).unwrap().holding("2001:db8::7".parse().unwrap()).is_some());
-    run(|rng| {
-        let input = super::json(rng, &report());
+    run(&[report().to_string()], |input| {
+        let input = String::from_utf8_lossy(input).into_owned();
         let Ok(report) = format::decode(&input) else { return false };
         assert_in_proportion(&input, &report);
         let again = format::decode(&format::encode(&report)).unwrap();

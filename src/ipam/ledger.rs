@@ -246,13 +246,13 @@ mod tests {
     }
 
     #[test]
-    fn a_fuzzed_ledger_is_refused_or_handed_on_whole() {
+    fn fuzzed_ledgers_are_refused_or_handed_on_whole() {
         let sample = serde_json::json!([
             {"service": "a/dns", "version": 7, "record": {"waiting": {"reason": "NoPool", "message": "none"}}},
             {"service": "a/web", "version": 8, "record": {"assigned": [{"address": "198.51.100.7", "pool": "lan"}]}},
         ]);
-        crate::fuzz::run(|rng| {
-            let Ok(mut ledger) = WriteLedger::inherit(&crate::fuzz::json(rng, &sample)) else { return false };
+        crate::fuzz::run(&[sample.to_string()], |input| {
+            let Ok(mut ledger) = WriteLedger::inherit(&String::from_utf8_lossy(input)) else { return false };
             let next = WriteLedger::inherit(&ledger.store(Instant::now())).unwrap();
             assert!(next.intents().eq(ledger.intents()));
             next.intents().for_each(|intent| _ = ledger.supersede(&intent.service, None));

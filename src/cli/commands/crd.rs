@@ -1,13 +1,13 @@
-//! `extip crd`: prints the definition of AddressPool.
+//! `extip crd`: prints the AddressPool CRD.
 
 use std::process::ExitCode;
 
 use super::output::print;
 
-const DEFINITION: &str = include_str!("../../../daemonset/crd.yaml");
+const CRD: &str = include_str!("../../../daemonset/crd.yaml");
 
 pub fn run() -> anyhow::Result<ExitCode> {
-    print(DEFINITION).map(|_| ExitCode::SUCCESS)
+    print(CRD).map(|_| ExitCode::SUCCESS)
 }
 
 #[cfg(test)]
@@ -19,9 +19,8 @@ mod tests {
 
     #[test]
     fn the_agent_reads_every_field_of_the_schema() {
-        let definition: Value = serde_saphyr::from_str(DEFINITION).unwrap();
-        let fields =
-            &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
+        let crd: Value = serde_saphyr::from_str(CRD).unwrap();
+        let fields = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
         for (name, schema) in fields.as_object().unwrap() {
             let sample = match schema["type"].as_str().unwrap() {
                 "array" => json!(["a"]),

@@ -8,9 +8,9 @@ use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    moves::{Outcome, Remaining, has_left, too_slow},
+    moves::{MoveProgress, Remaining, has_left, too_slow},
     output::{addresses, some_of, tell},
-    view::{ALL_KINDS, Contender, Live, Session, View},
+    view::{ALL_KINDS, ClusterView, Contender, Live, Session},
 };
 use crate::{
     cli::{Cli, DrainFlags},
@@ -21,7 +21,7 @@ use crate::{
 
 /// An agent gathers new addresses for a moment before it reports them.
 const REPORTED_WITHIN: Duration = Duration::from_secs(1);
-/// Longer than an agent's pause between two tries at writing its report, so that one failed write ends no drain.
+/// Longer than an agent's pause between two tries at writing its report, so that one failed write does not fail a drain.
 const RETRIED_WITHIN: Duration = Duration::from_secs(12);
 
 pub async fn drain(cli: &Cli, flags: &DrainFlags) -> anyhow::Result<ExitCode> {
@@ -42,8 +42,8 @@ pub async fn drain(cli: &Cli, flags: &DrainFlags) -> anyhow::Result<ExitCode> {
     let count = before.len();
     let outcome = follow(&mut live, deadline, node, before, |view| held_by(view, node)).await;
     let advice = format!("{node} stays marked and hands over when it can; extip undrain {node} takes that back");
-    if let Some(doubt) = doubt_about(&live.view, node).filter(|_| outcome.remaining.is_empty()) {
-        bail!("cannot tell what {node} holds, because {doubt}; {advice}");
+    if let Some(caveat) = why_holdings_are_unknown(&live.view, node).filter(|_| outcome.remaining.is_empty()) {
+        bail!("cannot tell what {node} holds, because {caveat}; {advice}");
     }
     let success = match count.max(outcome.moves.len()) {
         0 => format!("{node} is drained; it held no address."),
@@ -113,7 +113,7 @@ async fn mark(
 
 /// An address that no report names yet may be on the node that is being drained.
 async fn wait_for_late_reports(live: &mut Live<'_>, deadline: Instant) {
-    let is_behind = |view: &View| view.claims.addresses().any(|address| view.summary(address).source.is_none());
+    let is_behind = |view: &ClusterView| view.claims.addresses().any(|address| view.summary(address).source.is_none());
     while is_behind(&live.view) && timeout_at(deadline, live.changed()).await.is_ok() {}
 }
 
@@ -123,11 +123,12 @@ async fn follow(
     deadline: Instant,
     node: &Name,
     mut leaving: Holders,
-    more: impl Fn(&View) -> Holders,
-) -> Outcome {
+    more: impl Fn(&ClusterView) -> Holders,
+) -> MoveProgress {
     let waits = |(address, node): (&IpAddr, &Name), reason| Remaining { address: *address, node: node.clone(), reason };
-    let mut outcome = Outcome { moves: Vec::new(), remaining: leaving.iter().map(|held| waits(held, None)).collect() };
-    let mut remaining = |view: &View| {
+    let mut outcome =
+        MoveProgress { moves: Vec::new(), remaining: leaving.iter().map(|held| waits(held, None)).collect() };
+    let mut remaining = |view: &ClusterView| {
         leaving.extend(more(view));
         leaving.retain(|address, from| !has_left(view, *address, from));
         leaving.iter().map(|held| waits(held, obstacle(view, *held.0, held.1))).collect()
@@ -142,14 +143,15 @@ async fn follow(
 
 /// Waits a little for the report of `node`, and with `all` for every node's. False if none was stale, or one still is.
 async fn stale_reports_recover(live: &mut Live<'_>, deadline: Instant, node: &Name, all: bool) -> bool {
-    let is_stale = |view: &View| view.stale_report(node).is_some() || (all && view.stale_reports().next().is_some());
+    let is_stale =
+        |view: &ClusterView| view.stale_report(node).is_some() || (all && view.stale_reports().next().is_some());
     let (was_stale, deadline) = (is_stale(&live.view), deadline.min(Instant::now() + RETRIED_WITHIN));
     while is_stale(&live.view) && timeout_at(deadline, live.changed()).await.is_ok() {}
     was_stale && !is_stale(&live.view)
 }
 
 /// Why the node may hold more than its report lists.
-fn doubt_about(view: &View, node: &Name) -> Option<String> {
+fn why_holdings_are_unknown(view: &ClusterView, node: &Name) -> Option<String> {
     view.stale_report(node).or_else(|| {
         // An agent whose every write is refused looks like one that has stopped, and goes on binding.
         view.report(node).filter(|_| !view.running.contains(node))?;
@@ -159,13 +161,13 @@ fn doubt_about(view: &View, node: &Name) -> Option<String> {
 }
 
 /// A report from a dead agent is believed until another node has the address.
-fn held_by(view: &View, node: &Name) -> Holders {
+fn held_by(view: &ClusterView, node: &Name) -> Holders {
     let entries = view.report(node).into_iter().flat_map(|report| report.entries());
     let held = entries.filter(|entry| entry.status.state.is_held() && !has_left(view, entry.address, node));
     held.map(|entry| (entry.address, node.clone())).collect()
 }
 
-fn unbound_though_every_node_holds(view: &View, node: &Name) -> Option<IpAddr> {
+fn unbound_though_every_node_holds(view: &ClusterView, node: &Name) -> Option<IpAddr> {
     view.claims.addresses().find(|address| {
         let summary = view.summary(*address);
         let is_everywhere = summary.source.is_some_and(|(_, entry)| entry.status.every_node);
@@ -187,8 +189,8 @@ fn returns(contenders: &[Contender], holder: &Name, node: &Name) -> bool {
         .is_some_and(|(own, best)| own.reason_to_move(best, false).is_some())
 }
 
-/// Why waiting for `holder` to hand the address over would be in vain.
-fn obstacle(view: &View, address: IpAddr, holder: &Name) -> Option<String> {
+/// Why `holder` will not hand the address over, however long we wait.
+fn obstacle(view: &ClusterView, address: IpAddr, holder: &Name) -> Option<String> {
     if !view.running.contains(holder) {
         return Some("its agent is not running, so it moves only when it expires or the node goes off".to_owned());
     }
@@ -244,7 +246,7 @@ mod tests {
     #[test]
     fn an_empty_report_is_doubted_if_the_node_may_have_bound_more() {
         let empty = || Fixture::default().service("web", &[1]).agent("n1", &[]);
-        let is_doubted = |cluster: Fixture| doubt_about(&cluster.view(), &"n1".into()).is_some();
+        let is_doubted = |cluster: Fixture| why_holdings_are_unknown(&cluster.view(), &"n1".into()).is_some();
         assert!(!is_doubted(empty()));
         assert!(is_doubted(empty().report_refused("n1")));
         assert!(is_doubted(empty().silent_for("n1", 600)));

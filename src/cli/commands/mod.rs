@@ -1,4 +1,4 @@
-//! What a person runs, as against the agent. Each command has its own module.
+//! The commands that a person runs, such as `extip status`. Each command has its own module.
 
 mod cleanup;
 mod crd;

@@ -1,4 +1,4 @@
-//! Waits for addresses to change hands, and shows how far that has come.
+//! Waits for addresses to move between nodes, and prints the progress.
 
 use std::{collections::BTreeMap, net::IpAddr, process::ExitCode, time::Duration};
 
@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     output::{self, addresses, tell},
-    view::{Live, View},
+    view::{ClusterView, Live},
 };
 use crate::{
     cli::OutputFlag,
@@ -34,25 +34,25 @@ pub struct Move {
 pub struct Remaining {
     pub address: IpAddr,
     pub node: Name,
-    /// Why it will not move. Unset while there is hope.
+    /// Why it will not move. Unset while it may still move.
     pub reason: Option<String>,
 }
 
 #[derive(Default, Serialize)]
-pub struct Outcome {
+pub struct MoveProgress {
     pub moves: Vec<Move>,
     pub remaining: Vec<Remaining>,
 }
 
-impl Outcome {
+impl MoveProgress {
     /// Looks at each change, until all that `remaining` returns has a reason to stay or the time is up.
     ///
-    /// `self` is true at every await, so the caller may drop this future and still report.
+    /// `self` is up to date at every await, so the caller may drop this future and still report.
     pub async fn follow(
         &mut self,
         live: &mut Live<'_>,
         deadline: Instant,
-        mut remaining: impl FnMut(&View) -> Vec<Remaining>,
+        mut remaining: impl FnMut(&ClusterView) -> Vec<Remaining>,
     ) {
         let mut last_count = Instant::now();
         loop {
@@ -94,7 +94,7 @@ impl Outcome {
         anyhow::bail!("{} did not move; {advice}", addresses(self.remaining.len()))
     }
 
-    fn note_moves(&mut self, view: &View, remaining: Vec<Remaining>) {
+    fn note_moves(&mut self, view: &ClusterView, remaining: Vec<Remaining>) {
         let before = std::mem::replace(&mut self.remaining, remaining);
         let mut settled: BTreeMap<IpAddr, Name> = before.into_iter().map(|was| (was.address, was.node)).collect();
         for still in &self.remaining {
@@ -109,7 +109,7 @@ impl Outcome {
 }
 
 /// True once the address has left `from` for another node, or is no longer wanted anywhere.
-pub fn has_left(view: &View, address: IpAddr, from: &Name) -> bool {
+pub fn has_left(view: &ClusterView, address: IpAddr, from: &Name) -> bool {
     let summary = view.summary(address);
     let is_elsewhere = !summary.holders.is_empty() && !summary.holders.contains(&from);
     // A node that was found dead has lost the address, whatever its last report says.

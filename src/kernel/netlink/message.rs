@@ -192,12 +192,11 @@ mod tests {
     }
 
     #[test]
-    fn a_fuzzed_datagram_yields_no_more_than_it_holds() {
-        crate::fuzz::run(|rng| {
-            let bytes = crate::fuzz::bytes(rng, &sample());
-            let read: usize = split(&bytes).map(|message| HEADER + message.payload.len()).sum();
+    fn fuzzed_datagrams_yield_no_more_than_they_hold() {
+        crate::fuzz::run(&[sample()], |bytes| {
+            let read: usize = split(bytes).map(|message| HEADER + message.payload.len()).sum();
             assert!(read <= bytes.len());
-            for message in split(&bytes) {
+            for message in split(bytes) {
                 let read: usize = attributes(message.payload).map(|(_, value)| NLA_HEADER_SIZE + value.len()).sum();
                 assert!(read <= message.payload.len());
                 let _ = message.result();

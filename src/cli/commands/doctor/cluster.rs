@@ -2,12 +2,15 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use super::{Facts, Finding, or_ok};
+use super::{
+    facts::DoctorFacts,
+    finding::{CheckResult, or_ok},
+};
 use crate::{
     claims::diagnosis::{NO_SUBNET, has_no_subnet, no_subnet_fix},
     cli::commands::{
         output::{addresses, some_of},
-        view::View,
+        view::ClusterView,
     },
     kubernetes::{leases::Role, store::Kind},
     model::{
@@ -23,55 +26,56 @@ const DEPRECATED: u32 = 36;
 const OFF_BY_DEFAULT: u32 = 40;
 const REMOVED: u32 = 43;
 
-pub fn api_server(facts: &Facts) -> Vec<Finding> {
+pub fn api_server(facts: &DoctorFacts) -> Vec<CheckResult> {
     vec![match &facts.api.fault {
-        None => Finding::ok(format!("{} answers", facts.api.url)),
+        None => CheckResult::ok(format!("{} answers", facts.api.url)),
         Some(fault) => {
-            Finding::fail(fault, "check the credentials; if the cluster IP needs kube-proxy, set --api-server")
+            CheckResult::fail(fault, "check the credentials; if the cluster IP needs kube-proxy, set --api-server")
         }
     }]
 }
 
-pub fn agent(facts: &Facts) -> Vec<Finding> {
-    let Facts { node, view, .. } = facts;
+pub fn agent(facts: &DoctorFacts) -> Vec<CheckResult> {
+    let DoctorFacts { node, view, .. } = facts;
     if let Some(skipped) = unless_listed(view, Kind::Leases) {
         return skipped;
     }
     let mut findings = Vec::new();
     if view.cluster.has_listed(Kind::Nodes) && view.cluster.nodes.get(node).is_none() {
-        findings.push(Finding::warn(
+        findings.push(CheckResult::warn(
             format!("no Node is called {node}, so its labels, conditions and endpoints are not seen"),
             "run this on a node, and set --node-name or NODE_NAME to the name in kubectl get nodes",
         ));
     }
     if !view.running.contains(node) {
-        findings.push(Finding::warn(
+        findings.push(CheckResult::warn(
             format!("no agent on {node} is renewing a Lease in {}", view.namespace),
             format!("see kubectl -n {} get pods -o wide, or set --namespace to where it runs", view.namespace),
         ));
     }
     for other in &view.running {
         let fix = format!("let its agent write the Lease {} in {}", Role::State.lease_name(other), view.namespace);
-        let finding = if other == node { Finding::fail } else { Finding::warn };
+        let finding = if other == node { CheckResult::fail } else { CheckResult::warn };
         findings.extend(view.stale_report(other).map(|stale| finding(stale, fix)));
     }
     let report = view.report(node).filter(|_| view.stale_report(node).is_none());
     let entries = || report.into_iter().flat_map(|report| report.entries());
     if let Some(entry) = entries().find(|entry| entry.status.state == State::BindFailed) {
         let error = entry.status.detail.as_deref().unwrap_or_default();
-        findings.push(Finding::fail(format!("the kernel refuses {}: {error}", entry.address), "see the agent's log"));
+        findings
+            .push(CheckResult::fail(format!("the kernel refuses {}: {error}", entry.address), "see the agent's log"));
     }
     let held = entries().filter(|entry| entry.status.state.is_held()).count();
     or_ok(findings, format!("running on {node}, and holding {}", addresses(held)))
 }
 
-pub fn echo(facts: &Facts) -> Vec<Finding> {
+pub fn echo(facts: &DoctorFacts) -> Vec<CheckResult> {
     let view = &facts.view;
     if let Some(skipped) = unless_listed(view, Kind::Leases) {
         return skipped;
     }
     if view.running.is_empty() {
-        return vec![Finding::skip("needs running agents")];
+        return vec![CheckResult::skip("needs running agents")];
     }
     let profiles = || {
         view.running
@@ -82,19 +86,19 @@ pub fn echo(facts: &Facts) -> Vec<Finding> {
     let blocked =
         profiles().flat_map(|(node, profile)| profile.echo_blocked.iter().map(move |peer| format!("{node} to {peer}")));
     let blocked = Some(some_of(blocked)).filter(|pairs| !pairs.is_empty()).map(|pairs| {
-        Finding::warn(
+        CheckResult::warn(
             format!("echo gets no answer from {pairs}, so failover there is slow"),
             "allow ICMP and ICMPv6 echo between the nodes, in their firewalls and on the network",
         )
     });
     let cut_off = profiles().filter(|(node, _)| **node == facts.node).flat_map(|(_, profile)| &profile.cut_off);
     let cut_off = cut_off.map(|link: &Name| {
-        Finding::fail(format!("this node hears no one on {link}"), "check its switch port and its VLAN")
+        CheckResult::fail(format!("this node hears no one on {link}"), "check its switch port and its VLAN")
     });
     or_ok(blocked.into_iter().chain(cut_off), "no agent reports a peer that ignores its echoes")
 }
 
-pub fn subnets(Facts { view, .. }: &Facts) -> Vec<Finding> {
+pub fn subnets(DoctorFacts { view, .. }: &DoctorFacts) -> Vec<CheckResult> {
     if let Some(skipped) = unless_listed(view, Kind::Leases) {
         return skipped;
     }
@@ -106,12 +110,12 @@ pub fn subnets(Facts { view, .. }: &Facts) -> Vec<Finding> {
     }
     let findings = by_fix.into_iter().map(|(fix, addresses)| {
         let each = if addresses.len() > 1 { "each of " } else { "" };
-        Finding::warn(format!("{each}{} {NO_SUBNET}", some_of(addresses)), fix)
+        CheckResult::warn(format!("{each}{} {NO_SUBNET}", some_of(addresses)), fix)
     });
     or_ok(findings, "no held address lacks a subnet")
 }
 
-pub fn node_addresses(facts: &Facts) -> Vec<Finding> {
+pub fn node_addresses(facts: &DoctorFacts) -> Vec<CheckResult> {
     let view = &facts.view;
     if let Some(skipped) = unless_listed(view, Kind::Nodes) {
         return skipped;
@@ -120,7 +124,7 @@ pub fn node_addresses(facts: &Facts) -> Vec<Finding> {
     let mistakes = |node: &Node| {
         let ours = node.addresses.iter().filter(|(address, _)| is_ours(*address));
         let mistake = |(address, source): &(_, AddressSource)| {
-            Finding::fail(
+            CheckResult::fail(
                 format!(
                     "the Node {} shows {address} as its own, but that is a Service's, and can move away",
                     node.name
@@ -134,10 +138,10 @@ pub fn node_addresses(facts: &Facts) -> Vec<Finding> {
 }
 
 /// kube-proxy's own version is not in the API, and is never ahead of the server's.
-pub fn version(facts: &Facts) -> Vec<Finding> {
+pub fn version(facts: &DoctorFacts) -> Vec<CheckResult> {
     let version = &facts.api.version;
     let Some(minor) = version.strip_prefix("v1.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok()) else {
-        return vec![Finding::skip("the server's version is not known")];
+        return vec![CheckResult::skip("the server's version is not known")];
     };
     if let Some(skipped) = unless_listed(&facts.view, Kind::Services).filter(|_| minor >= DEPRECATED) {
         return skipped;
@@ -147,20 +151,24 @@ pub fn version(facts: &Facts) -> Vec<Finding> {
     let users = some_of(users.map(|service| &service.key));
     let switch = "make them LoadBalancer Services that ask for the same address with extip.io/addresses";
     vec![match minor {
-        ..DEPRECATED => Finding::ok(format!("kube-proxy serves external IPs in {version}")),
-        _ if users.is_empty() => Finding::ok(format!("no Service uses spec.externalIPs, which {version} deprecates")),
-        DEPRECATED..OFF_BY_DEFAULT => Finding::warn(
+        ..DEPRECATED => CheckResult::ok(format!("kube-proxy serves external IPs in {version}")),
+        _ if users.is_empty() => {
+            CheckResult::ok(format!("no Service uses spec.externalIPs, which {version} deprecates"))
+        }
+        DEPRECATED..OFF_BY_DEFAULT => CheckResult::warn(
             format!("{version} deprecates spec.externalIPs, and a later kube-proxy will ignore them in {users}"),
             switch,
         ),
-        OFF_BY_DEFAULT..REMOVED => Finding::fail(
+        OFF_BY_DEFAULT..REMOVED => CheckResult::fail(
             format!("in {version} kube-proxy by default ignores the spec.externalIPs of {users}"),
             format!("{switch}; until then, turn on kube-proxy's feature gate AllowServiceExternalIPs"),
         ),
-        REMOVED.. => Finding::fail(format!("in {version} kube-proxy ignores the spec.externalIPs of {users}"), switch),
+        REMOVED.. => {
+            CheckResult::fail(format!("in {version} kube-proxy ignores the spec.externalIPs of {users}"), switch)
+        }
     }]
 }
 
-pub fn unless_listed(view: &View, kind: Kind) -> Option<Vec<Finding>> {
-    (!view.cluster.has_listed(kind)).then(|| vec![Finding::skip(format!("needs the list of {kind}"))])
+pub fn unless_listed(view: &ClusterView, kind: Kind) -> Option<Vec<CheckResult>> {
+    (!view.cluster.has_listed(kind)).then(|| vec![CheckResult::skip(format!("needs the list of {kind}"))])
 }

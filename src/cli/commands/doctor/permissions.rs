@@ -2,7 +2,10 @@
 
 use futures::future::try_join_all;
 
-use super::{Facts, Finding, or_ok};
+use super::{
+    facts::{Denied, DoctorFacts},
+    finding::{CheckResult, or_ok},
+};
 use crate::{
     cli::commands::view::{Permission, Session},
     kubernetes::client::ApiError,
@@ -25,12 +28,6 @@ const NEEDS: [(&str, &str, &[&str], &str); 10] = [
     ("", "services", &["patch"], "--annotate-services does nothing"),
 ];
 
-pub struct Denied {
-    pub resource: &'static str,
-    pub verbs: Vec<&'static str>,
-    pub consequence: &'static str,
-}
-
 pub async fn denied(session: &Session) -> Result<Vec<Denied>, ApiError> {
     let mut denied = Vec::new();
     for (group, resource, verbs, consequence) in NEEDS {
@@ -43,9 +40,9 @@ pub async fn denied(session: &Session) -> Result<Vec<Denied>, ApiError> {
     Ok(denied)
 }
 
-pub fn check(facts: &Facts) -> Vec<Finding> {
+pub fn check(facts: &DoctorFacts) -> Vec<CheckResult> {
     if facts.api.fault.is_some() {
-        return vec![Finding::skip("needs the API server")];
+        return vec![CheckResult::skip("needs the API server")];
     }
     let has_one_holder = !facts.settings.every_node && facts.serving_links().iter().any(|(link, _)| link.mac.is_some());
     let has_pools = facts.view.cluster.all_pools().next().is_some();
@@ -53,11 +50,11 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
     let findings = facts.api.denied.iter().filter_map(|Denied { resource, verbs, consequence }| {
         let finding = match *resource {
             "services" if *verbs == ["patch"] && !facts.settings.annotate_services => return None,
-            "services" => Finding::fail,
-            "leases" if has_one_holder => Finding::fail,
-            "services/status" if has_pools => Finding::fail,
-            "namespaces" if selects_namespaces => Finding::fail,
-            _ => Finding::warn,
+            "services" => CheckResult::fail,
+            "leases" if has_one_holder => CheckResult::fail,
+            "services/status" if has_pools => CheckResult::fail,
+            "namespaces" if selects_namespaces => CheckResult::fail,
+            _ => CheckResult::warn,
         };
         let place = if *resource == "leases" { format!(" in {}", facts.view.namespace) } else { String::new() };
         Some(finding(
@@ -65,6 +62,6 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
             "grant it to the agent's service account, as daemonset/extip.yaml does",
         ))
     });
-    let doubt = if facts.api.in_pod { "" } else { "; to check the agent's own, run this in its pod" };
-    or_ok(findings, format!("these credentials allow all that an agent does{doubt}"))
+    let caveat = if facts.api.in_pod { "" } else { "; to check the agent's own, run this in its pod" };
+    or_ok(findings, format!("these credentials allow all that an agent does{caveat}"))
 }

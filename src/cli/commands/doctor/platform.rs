@@ -5,7 +5,11 @@ use std::{
     net::{IpAddr, Ipv4Addr},
 };
 
-use super::{Facts, Finding, node::arp_links, or_ok};
+use super::{
+    facts::DoctorFacts,
+    finding::{CheckResult, or_ok},
+    node::arp_links,
+};
 use crate::{
     cli::commands::output::some_of,
     model::{address::parse_address, network::Link},
@@ -29,18 +33,19 @@ const CILIUM_LINK: &str = "cilium_host";
 const FLANNEL_SKIPS_OURS: (u32, u32) = (0, 28);
 
 /// An IPVS proxy puts every address on a dummy link of every node, and by default Linux answers ARP for those too.
-pub fn ipvs(facts: &Facts) -> Vec<Finding> {
+pub fn ipvs(facts: &DoctorFacts) -> Vec<CheckResult> {
     let Some((_, fault, fix)) = IPVS_PROXIES.into_iter().find(|(link, ..)| facts.host.ipv4.contains_key(*link)) else {
-        return vec![Finding::ok("no service proxy is in IPVS mode")];
+        return vec![CheckResult::ok("no service proxy is in IPVS mode")];
     };
     let lax = arp_links(facts).filter(|link| !matches!(facts.ipv4(link).arp_ignore, 1 | 2));
-    let lax =
-        lax.map(|link| Finding::fail(format!("{fault}, so this node answers on {} for every address", link.name), fix));
+    let lax = lax.map(|link| {
+        CheckResult::fail(format!("{fault}, so this node answers on {} for every address", link.name), fix)
+    });
     or_ok(lax.chain(node_ports(facts)), "IPVS mode answers ARP only for what the node holds")
 }
 
 /// Unless told otherwise, kube-proxy makes a virtual server for each node port on each address of the node.
-fn node_ports(Facts { host, view, .. }: &Facts) -> Option<Finding> {
+fn node_ports(DoctorFacts { host, view, .. }: &DoctorFacts) -> Option<CheckResult> {
     let ports = view.cluster.services.values().flat_map(|service| service.ports.iter());
     let node_ports: BTreeSet<u16> = ports.filter_map(|port| port.node_port).collect();
     let is_served = |address, number| {
@@ -51,7 +56,7 @@ fn node_ports(Facts { host, view, .. }: &Facts) -> Option<Finding> {
     });
     let addresses: BTreeSet<IpAddr> = surplus.map(|(address, _)| address).collect();
     (!addresses.is_empty()).then(|| {
-        Finding::warn(
+        CheckResult::warn(
             format!("IPVS has a virtual server for every node port on {}", some_of(addresses)),
             "set nodePortAddresses in kube-proxy's configuration to [primary], or to ranges that leave out the pools",
         )
@@ -70,12 +75,12 @@ pub fn virtual_server(line: &str) -> Option<(IpAddr, u16)> {
     Some((address, u16::from_str_radix(port, 16).ok()?))
 }
 
-pub fn cni(facts: &Facts) -> Vec<Finding> {
+pub fn cni(facts: &DoctorFacts) -> Vec<CheckResult> {
     or_ok(cilium(facts).into_iter().chain(flannel(facts)), "no sign that the CNI will take a Service's address")
 }
 
 /// Cilium masquerades to a link's public address if it has one, even where the node's own is private.
-fn cilium(facts: &Facts) -> Vec<Finding> {
+fn cilium(facts: &DoctorFacts) -> Vec<CheckResult> {
     if !facts.host.ipv4.contains_key(CILIUM_LINK) {
         return Vec::new();
     }
@@ -83,7 +88,7 @@ fn cilium(facts: &Facts) -> Vec<Finding> {
         let has_public = |ipv4| link.addresses.iter().any(|own| own.is_ipv4() == ipv4 && is_public(own.ip()));
         let address = addresses.into_iter().find(|address| is_public(*address) && !has_public(address.is_ipv4()))?;
         (!link.loopback).then(|| {
-            Finding::warn(
+            CheckResult::warn(
                 format!(
                     "{address} is public and the node has no such address on {}, so Cilium's eBPF masquerading \
                      may send pods' traffic from it",
@@ -106,12 +111,12 @@ fn is_public(address: IpAddr) -> bool {
     }
 }
 
-fn flannel(facts: &Facts) -> Option<Finding> {
+fn flannel(facts: &DoctorFacts) -> Option<CheckResult> {
     let container = facts.api.containers.iter().flatten().find(|container| {
         let is_pinned = container.settings.iter().any(|setting| pins_flannel(setting));
         !is_pinned && flannel_version(&container.image).is_some_and(|version| version < FLANNEL_SKIPS_OURS)
     })?;
-    Some(Finding::warn(
+    Some(CheckResult::warn(
         format!(
             "the DaemonSet {} runs a flannel before 0.28, which may take a Service's address for the node's",
             container.owner
@@ -126,7 +131,7 @@ fn flannel_version(image: &str) -> Option<(u32, u32)> {
     name.ends_with("flannel").then_some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
-/// An interface's name is no pin: flannel still chooses among that interface's addresses.
+/// Naming an interface does not pin the address: flannel still chooses among that interface's addresses.
 fn pins_flannel(setting: &str) -> bool {
     let (name, value) = setting.split_once('=').unwrap_or_default();
     ["iface", "FLANNELD_IFACE"].contains(&name.trim_start_matches('-'))

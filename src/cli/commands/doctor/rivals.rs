@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Facts, Finding, facts::Container, or_ok};
+use super::{
+    facts::{Container, DoctorFacts},
+    finding::{CheckResult, or_ok},
+};
 use crate::{
     cli::commands::{
         output::some_of,
@@ -86,15 +89,15 @@ fn settings(container: &Value) -> Vec<String> {
     words.iter().map(|word| (*word).to_owned()).chain(apart).chain(variables).collect()
 }
 
-pub fn check(facts: &Facts) -> Vec<Finding> {
-    let installed = RIVALS.iter().filter_map(|rival| Some(Finding::warn(rival.sign(facts)?, rival.fix)));
+pub fn check(facts: &DoctorFacts) -> Vec<CheckResult> {
+    let installed = RIVALS.iter().filter_map(|rival| Some(CheckResult::warn(rival.sign(facts)?, rival.fix)));
     let findings = answered_by_others(facts).into_iter().chain(foreign_statuses(facts)).chain(installed);
     let place = if facts.api.fault.is_some() { " on this node" } else { "" };
     or_ok(findings, format!("no sign of another load balancer{place}"))
 }
 
 impl Rival {
-    fn sign(&self, Facts { host, api, .. }: &Facts) -> Option<String> {
+    fn sign(&self, DoctorFacts { host, api, .. }: &DoctorFacts) -> Option<String> {
         let name = self.name;
         if host.programs.contains(self.program) {
             return Some(format!("{name} is running on this node"));
@@ -108,7 +111,7 @@ impl Rival {
     }
 }
 
-fn answered_by_others(Facts { view, .. }: &Facts) -> Option<Finding> {
+fn answered_by_others(DoctorFacts { view, .. }: &DoctorFacts) -> Option<CheckResult> {
     let entries = view.running.iter().filter_map(|node| view.report(node)).flat_map(|report| report.entries());
     let contested = entries.filter_map(|entry| match (entry.status.state, &entry.status.detail) {
         (State::InUse | State::Held, Some(mac)) => Some(format!("{} ({mac})", entry.address)),
@@ -117,7 +120,7 @@ fn answered_by_others(Facts { view, .. }: &Facts) -> Option<Finding> {
     });
     let contested: BTreeSet<String> = contested.collect();
     (!contested.is_empty()).then(|| {
-        Finding::fail(
+        CheckResult::fail(
             format!("something else answers for {}", some_of(contested)),
             State::InUse.fix().unwrap_or_default(),
         )
@@ -125,7 +128,7 @@ fn answered_by_others(Facts { view, .. }: &Facts) -> Option<Finding> {
 }
 
 /// Services that extip would serve, whose status another controller has written.
-fn foreign_statuses(Facts { view, .. }: &Facts) -> Vec<Finding> {
+fn foreign_statuses(DoctorFacts { view, .. }: &DoctorFacts) -> Vec<CheckResult> {
     let is_a_nodes =
         |address| view.cluster.nodes.values().any(|node| node.addresses.iter().any(|(own, _)| *own == address));
     let (mut by_service_lb, mut by_others) = (Vec::new(), Vec::new());
@@ -152,6 +155,6 @@ fn foreign_statuses(Facts { view, .. }: &Facts) -> Vec<Finding> {
         ),
     ];
     let seen = signs.into_iter().filter(|(services, ..)| !services.is_empty());
-    seen.map(|(services, sign, fix)| Finding::warn(format!("{sign} the status of {}", some_of(services)), fix))
+    seen.map(|(services, sign, fix)| CheckResult::warn(format!("{sign} the status of {}", some_of(services)), fix))
         .collect()
 }

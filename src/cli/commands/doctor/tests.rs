@@ -1,8 +1,7 @@
 //! Each check against facts that a lab cannot produce, or not cheaply.
 
 use super::{
-    facts::{ApiFacts, Container, Host, Ipv4Settings, Settings},
-    permissions::Denied,
+    facts::{AgentSettings, ApiFacts, Container, Denied, HostFacts, Ipv4Settings},
     *,
 };
 use crate::{
@@ -23,14 +22,14 @@ fn cluster() -> Fixture {
     Fixture::default().listed().service("web", &[50]).node(node).agent("n1", &[(50, State::Held)])
 }
 
-fn healthy() -> Facts {
-    Facts {
+fn healthy() -> DoctorFacts {
+    DoctorFacts {
         node: "n1".into(),
-        settings: Settings { port_guard: true, ..Settings::default() },
-        host: Host {
+        settings: AgentSettings { port_guard: true, ..AgentSettings::default() },
+        host: HostFacts {
             capabilities: 0x3000,
             network: Network { links: vec![eth0()], ..Network::default() },
-            ..Host::default()
+            ..HostFacts::default()
         },
         api: ApiFacts { version: "v1.34.3".into(), ..ApiFacts::default() },
         view: cluster().view(),
@@ -38,36 +37,36 @@ fn healthy() -> Facts {
 }
 
 /// What is not in order, as `Verdict check: message; fix`.
-fn complaints(change: impl FnOnce(&mut Facts)) -> String {
+fn complaints(change: impl FnOnce(&mut DoctorFacts)) -> String {
     let mut facts = healthy();
     change(&mut facts);
-    let amiss = examine(&facts).into_iter().filter(|finding| finding.result != Verdict::Ok);
-    let line = |Finding { check, result, message, fix }| {
+    let amiss = examine(&facts).into_iter().filter(|finding| finding.result != Severity::Ok);
+    let line = |CheckResult { check, result, message, fix }| {
         format!("{result:?} {check}: {message}; {}\n", fix.unwrap_or_default())
     };
     amiss.map(line).collect()
 }
 
 #[track_caller]
-fn assert_one(start: &str, part: &str, change: impl FnOnce(&mut Facts)) {
+fn assert_one(start: &str, part: &str, change: impl FnOnce(&mut DoctorFacts)) {
     let found = complaints(change);
     assert!(found.lines().count() == 1 && found.starts_with(start) && found.contains(part), "{found}");
 }
 
-fn in_ipvs_mode(facts: &mut Facts, arp_ignore: u8) {
+fn in_ipvs_mode(facts: &mut DoctorFacts, arp_ignore: u8) {
     for link in ["kube-ipvs0", "eth0"] {
         facts.host.ipv4.insert(link.into(), Ipv4Settings { arp_ignore, ..Ipv4Settings::default() });
     }
 }
 
-fn running(facts: &mut Facts, image: &str, settings: &[&str]) {
+fn running(facts: &mut DoctorFacts, image: &str, settings: &[&str]) {
     let settings = settings.iter().map(|setting| (*setting).to_owned()).collect();
     facts.api.containers = Some(vec![Container { owner: "kube-system/set".into(), image: image.into(), settings }]);
 }
 
 #[test]
 fn node_ports_on_a_held_address_are_found_in_the_table_of_ipvs() {
-    let with_table = |facts: &mut Facts, table: &str| {
+    let with_table = |facts: &mut DoctorFacts, table: &str| {
         in_ipvs_mode(facts, 1);
         let (name, protocol) = ("".into(), Protocol::Tcp);
         let port = Port { name, protocol, port: 80, node_port: Some(30080), target: None, target_name: None };
@@ -87,7 +86,7 @@ fn node_ports_on_a_held_address_are_found_in_the_table_of_ipvs() {
 
 #[test]
 fn cilium_matters_where_a_public_address_joins_a_private_one() {
-    let with_cilium = |facts: &mut Facts, own: &str, ours: &str| {
+    let with_cilium = |facts: &mut DoctorFacts, own: &str, ours: &str| {
         facts.host.ipv4.insert("cilium_host".into(), Ipv4Settings::default());
         facts.host.network.links[0].addresses = vec![own.parse().unwrap()];
         facts.host.held = [ours.parse().unwrap()].into();
@@ -115,7 +114,7 @@ fn a_healthy_node_has_no_finding() {
 fn ipvs_needs_strict_arp_only_where_one_node_holds_an_address() {
     assert_one("Fail ipvs", "strictARP: true", |facts| in_ipvs_mode(facts, 0));
     assert_eq!(complaints(|facts| in_ipvs_mode(facts, 1)), "");
-    let routed = |facts: &mut Facts| {
+    let routed = |facts: &mut DoctorFacts| {
         in_ipvs_mode(facts, 0);
         facts.settings.every_node = true;
     };
@@ -130,7 +129,7 @@ fn an_old_kernel_fails_and_one_without_nftables_warns() {
 
 #[test]
 fn a_strict_filter_matters_only_off_the_default_route() {
-    let strict = |facts: &mut Facts| {
+    let strict = |facts: &mut DoctorFacts| {
         facts.host.ipv4.insert("eth0".into(), Ipv4Settings { rp_filter: 1, ..Ipv4Settings::default() });
     };
     assert_eq!(complaints(strict), "");
@@ -143,7 +142,7 @@ fn a_strict_filter_matters_only_off_the_default_route() {
 
 #[test]
 fn one_interface_of_iface_is_enough() {
-    let named = |facts: &mut Facts, exists: bool| {
+    let named = |facts: &mut DoctorFacts, exists: bool| {
         facts.settings.interfaces = vec!["eth0".into(), "enp1s0".into()];
         facts.host.network.links[0].named = exists;
         facts.host.network.named_links_missing = !exists;
@@ -154,7 +153,7 @@ fn one_interface_of_iface_is_enough() {
 
 #[test]
 fn a_pool_that_names_a_port_is_checked_on_the_bridge_whose_filter_its_gateway_loosens() {
-    let on_bridge = |facts: &mut Facts, gateways: &[&str]| {
+    let on_bridge = |facts: &mut DoctorFacts, gateways: &[&str]| {
         let link =
             |index, name: &str, master| Link { index, name: name.into(), master, carrier: true, ..Link::default() };
         facts.host.network.links.extend([link(3, "eth1", Some(4)), link(4, "br0", None)]);
@@ -181,7 +180,7 @@ fn the_version_matters_only_with_external_ips() {
         ("v1.43.0-rc.1", "Fail kubernetes", "LoadBalancer"),
     ] {
         assert_one(start, part, |facts| facts.api.version = version.into());
-        let without = |facts: &mut Facts| {
+        let without = |facts: &mut DoctorFacts| {
             facts.api.version = version.into();
             facts.view = cluster().service("web", &[]).view();
         };
@@ -213,8 +212,9 @@ fn rivals_are_found_by_their_traces() {
 
 #[test]
 fn a_permission_is_missed_only_where_it_is_used() {
-    let deny =
-        |facts: &mut Facts, resource| facts.api.denied.push(Denied { resource, verbs: vec!["patch"], consequence: "" });
+    let deny = |facts: &mut DoctorFacts, resource| {
+        facts.api.denied.push(Denied { resource, verbs: vec!["patch"], consequence: "" })
+    };
     assert_eq!(complaints(|facts| deny(facts, "services")), "");
     assert_one("Fail rbac", "patch leases in extip-system", |facts| deny(facts, "leases"));
     assert_one("Warn rbac", "patch leases", |facts| {

@@ -9,7 +9,7 @@ use crate::{
     cli::commands::{
         output::age,
         status::rows::{AddressRow, describe},
-        view::{Contender, View, silence},
+        view::{ClusterView, Contender, heartbeat_age},
     },
     model::{
         Name,
@@ -18,7 +18,7 @@ use crate::{
 };
 
 #[derive(Serialize)]
-pub struct AddressStory {
+pub struct AddressDetails {
     #[serde(flatten)]
     pub row: AddressRow,
     /// Why its holder took it.
@@ -26,18 +26,18 @@ pub struct AddressStory {
     /// Why clients may not reach it, although it is held.
     pub warning: Option<String>,
     pub fix: Option<String>,
-    pub nodes: Vec<NodeStory>,
+    pub nodes: Vec<NodeDetails>,
 }
 
 #[derive(Serialize)]
-pub struct NodeStory {
+pub struct NodeDetails {
     pub node: Name,
     pub state: State,
     pub reason: String,
 }
 
-impl AddressStory {
-    pub fn of(view: &View, address: IpAddr) -> Self {
+impl AddressDetails {
+    pub fn of(view: &ClusterView, address: IpAddr) -> Self {
         let row = AddressRow::of(view, address);
         let summary = view.summary(address);
         let status = summary.source.map(|(_, entry)| entry.status);
@@ -45,7 +45,7 @@ impl AddressStory {
         let contenders = view.contenders(address);
         let (nodes, reports) = (view.cluster.nodes.iter(), view.cluster.reports.iter());
         let names: BTreeSet<&Name> = nodes.map(|(name, _)| name).chain(reports.map(|(name, _)| name)).collect();
-        let story = |node: &Name| {
+        let details = |node: &Name| {
             let (state, reason) = match contenders.iter().find(|contender| contender.node == node) {
                 Some(contender) => with_agent(view, &row, contender),
                 None => match view.stale_report(node).filter(|_| view.running.contains(node)) {
@@ -53,9 +53,9 @@ impl AddressStory {
                     None => (State::AgentDown, without_agent(view, node)),
                 },
             };
-            NodeStory { node: node.clone(), state, reason }
+            NodeDetails { node: node.clone(), state, reason }
         };
-        let nodes: Vec<NodeStory> = names.into_iter().map(story).collect();
+        let nodes: Vec<NodeDetails> = names.into_iter().map(details).collect();
         let fix = match row.state {
             State::Held | State::InUse if row.reason.is_some() => {
                 status.map(|status| conflict_fix(&view.cluster, address, status))
@@ -70,18 +70,18 @@ impl AddressStory {
             state => state.fix().map(str::to_owned),
         };
         let cause = status.filter(|status| status.state == State::Held).and_then(|status| status.cause);
-        AddressStory { row, cause, warning: no_subnet.then(|| format!("it {NO_SUBNET}")), fix, nodes }
+        AddressDetails { row, cause, warning: no_subnet.then(|| format!("it {NO_SUBNET}")), fix, nodes }
     }
 }
 
-fn with_agent(view: &View, row: &AddressRow, contender: &Contender) -> (State, String) {
+fn with_agent(view: &ClusterView, row: &AddressRow, contender: &Contender) -> (State, String) {
     let status = view.report(contender.node).and_then(|report| report.get(row.address)).map(|entry| entry.status);
     let is_holder = row.holders.contains(contender.node);
     match (status, contender.obstacle) {
         (Some(status), Some(obstacle)) if is_holder => {
             (status.state, format!("{}, although {}", describe(status), obstacle.meaning()))
         }
-        // Another node has taken the address since, and this one has not yet said that it knows.
+        // Another node has taken the address since, and this node has not yet updated its report.
         (Some(status), None) if status.state == State::Held && !is_holder => {
             (State::Unreachable, "the node was found dead, and has not reported since".to_owned())
         }
@@ -94,10 +94,10 @@ fn with_agent(view: &View, row: &AddressRow, contender: &Contender) -> (State, S
     }
 }
 
-fn without_agent(view: &View, node: &Name) -> String {
+fn without_agent(view: &ClusterView, node: &Name) -> String {
     match view.cluster.heartbeats.get(node).filter(|_| !view.running.contains(node)) {
         Some(heartbeat) => {
-            let seconds = silence(heartbeat).as_secs().try_into().unwrap_or(u32::MAX);
+            let seconds = heartbeat_age(heartbeat).as_secs().try_into().unwrap_or(u32::MAX);
             format!("{}: its last heartbeat was {} ago", State::AgentDown.meaning(), age(seconds))
         }
         None => "no agent has reported from the node".to_owned(),
@@ -105,7 +105,7 @@ fn without_agent(view: &View, node: &Name) -> String {
 }
 
 /// One node is enough, so any of the nodes' fixes will do.
-fn fix_for_any_node(nodes: &[NodeStory]) -> Option<String> {
+fn fix_for_any_node(nodes: &[NodeDetails]) -> Option<String> {
     let states: BTreeSet<State> = nodes.iter().map(|node| node.state).collect();
     let fixes: Vec<_> = states.into_iter().filter_map(|state| Some(format!("{} ({state})", state.fix()?))).collect();
     (!fixes.is_empty()).then(|| fixes.join("; or "))
@@ -121,16 +121,16 @@ mod tests {
         let cluster = Fixture::default().service("web", &[1]).agent("n1", &[(1, State::Held)]).agent("n2", &[]);
         let cluster = cluster.agent("n3", &[]).restricted("n3", State::Drained).agent("n4", &[(1, State::NotAllowed)]);
         let cluster = cluster.agent("n5", &[]).silent_for("n5", 600).restricted("n6", State::Cordoned);
-        let story = AddressStory::of(&cluster.view(), ip(1));
-        let states = Vec::from_iter(story.nodes.iter().map(|node| node.state.name()));
+        let details = AddressDetails::of(&cluster.view(), ip(1));
+        let states = Vec::from_iter(details.nodes.iter().map(|node| node.state.name()));
         assert_eq!(states, ["Held", "Standby", "Drained", "NotAllowed", "AgentDown", "AgentDown"]);
-        assert!(story.nodes[4].reason.ends_with("10m ago") && story.nodes[5].reason.starts_with("no agent"));
-        assert_eq!(story.fix, None);
+        assert!(details.nodes[4].reason.ends_with("10m ago") && details.nodes[5].reason.starts_with("no agent"));
+        assert_eq!(details.fix, None);
     }
 
     #[test]
     fn an_address_that_no_one_mentions_gets_the_likely_cause() {
-        let fix = |cluster: Fixture| AddressStory::of(&cluster.service("web", &[1]).view(), ip(1)).fix.unwrap();
+        let fix = |cluster: Fixture| AddressDetails::of(&cluster.service("web", &[1]).view(), ip(1)).fix.unwrap();
         assert!(fix(Fixture::default()).contains("--namespace "));
         assert!(fix(Fixture::default().agent("n1", &[]).silent_for("n1", 600)).contains("no agent is running"));
         assert!(fix(Fixture::default().agent("n1", &[])).contains("--selector"));

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::cli::commands::view::{Permission, Session};
 
-/// ConfigMaps in `kube-system`, the most telling first: each with the word that the domain follows.
+/// ConfigMaps in `kube-system`, the most reliable first. Each comes with the keyword that precedes the domain.
 const SETTINGS: [(&str, &str); 4] = [
     ("coredns", "kubernetes"),
     ("rke2-coredns-rke2-coredns", "kubernetes"),

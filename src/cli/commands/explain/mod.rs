@@ -2,6 +2,7 @@
 
 mod address;
 mod domain;
+mod explanation;
 mod service;
 mod subject;
 mod text;
@@ -9,29 +10,15 @@ mod text;
 use std::process::ExitCode;
 
 use futures::future::try_join_all;
-use serde::Serialize;
 
 use super::{
     output,
     view::{ALL_KINDS, Session},
 };
 use crate::cli::{Cli, ExplainFlags};
-use address::AddressStory;
-use service::ServiceStory;
-
-const USUAL_DOMAIN: &str = "cluster.local";
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Explanation {
-    /// How the subject leads to the rest, if it is not itself among them.
-    #[serde(skip)]
-    preface: Option<String>,
-    /// Unset if it could not be read, and the usual one was assumed.
-    cluster_domain: Option<String>,
-    addresses: Vec<AddressStory>,
-    services: Vec<ServiceStory>,
-}
+use address::AddressDetails;
+use explanation::{Explanation, USUAL_DOMAIN};
+use service::ServiceDetails;
 
 pub async fn run(cli: &Cli, flags: &ExplainFlags) -> anyhow::Result<ExitCode> {
     let session = Session::open(cli).await?;
@@ -42,10 +29,10 @@ pub async fn run(cli: &Cli, flags: &ExplainFlags) -> anyhow::Result<ExitCode> {
     let mut services = Vec::new();
     // Hundreds of Services may share an address, and each request needs a connection.
     for batch in scope.services.chunks(8) {
-        let stories = batch.iter().map(|service| ServiceStory::fetch(&session, &view, service, domain));
-        services.extend(try_join_all(stories).await?);
+        let all_details = batch.iter().map(|service| ServiceDetails::fetch(&session, &view, service, domain));
+        services.extend(try_join_all(all_details).await?);
     }
-    let addresses = scope.addresses.iter().map(|address| AddressStory::of(&view, *address)).collect();
+    let addresses = scope.addresses.iter().map(|address| AddressDetails::of(&view, *address)).collect();
     let explanation = Explanation { preface: scope.preface, cluster_domain, addresses, services };
     if flags.output.is_json() {
         output::print_json(&explanation)?;

@@ -13,7 +13,7 @@ use crate::{
     claims::claimed_by,
     cli::commands::{
         status::rows::WaitingRow,
-        view::{Session, View},
+        view::{ClusterView, Session},
     },
     kubernetes::{client::escape, store::Kind},
     model::{
@@ -27,22 +27,22 @@ use crate::{
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ServiceStory {
+pub struct ServiceDetails {
     pub service: ServiceKey,
     pub r#type: String,
     pub traffic_policy: &'static str,
     pub dns_name: String,
     #[serde(rename = "clusterIPs")]
     pub cluster_ips: Vec<IpAddr>,
-    pub ports: Vec<PortStory>,
-    pub endpoints: Vec<EndpointStory>,
+    pub ports: Vec<PortDetails>,
+    pub endpoints: Vec<EndpointDetails>,
     /// Each says what is wrong, and what to do.
     pub problems: Vec<String>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct PortStory {
+pub struct PortDetails {
     pub name: Option<String>,
     pub protocol: String,
     pub port: i32,
@@ -53,17 +53,17 @@ pub struct PortStory {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct EndpointStory {
+pub struct EndpointDetails {
     pub address: IpAddr,
     pub pod: Option<String>,
     pub node: Option<String>,
     pub health: Health,
 }
 
-impl ServiceStory {
-    pub async fn fetch(session: &Session, view: &View, service: &Service, domain: &str) -> anyhow::Result<Self> {
+impl ServiceDetails {
+    pub async fn fetch(session: &Session, view: &ClusterView, service: &Service, domain: &str) -> anyhow::Result<Self> {
         let (key, namespace, name) = (&service.key, escape(service.key.namespace()), escape(service.key.name()));
-        // Lists, because the agents' own account may list and not get.
+        // This is a list request, because the agents' service account has the verb `list` and not `get`.
         let path = format!("/api/v1/namespaces/{namespace}/services?fieldSelector=metadata.name%3D{name}");
         let found: Vec<core::Service> = session.list(&path).await.with_context(|| format!("cannot read {key}"))?;
         let spec = found
@@ -78,7 +78,7 @@ impl ServiceStory {
             slices = session.list(&path).await.with_context(|| format!("cannot read the endpoints of {key}"))?;
         }
         let endpoints: BTreeSet<_> = slices.iter().flat_map(|slice| &slice.endpoints).filter_map(endpoint).collect();
-        let mut story = ServiceStory {
+        let mut details = ServiceDetails {
             service: key.clone(),
             r#type: spec.type_.unwrap_or_default(),
             traffic_policy: if service.local { "Local" } else { "Cluster" },
@@ -88,20 +88,20 @@ impl ServiceStory {
             endpoints: endpoints.into_iter().collect(),
             problems: service.faults().to_vec(),
         };
-        story.problems.extend(why_no_address(view, service));
+        details.problems.extend(why_no_address(view, service));
         if service.is_proxied() {
             if let Some(Unproxied::Label(proxy)) = service.unproxied() {
-                story.problems.push(format!(
+                details.problems.push(format!(
                     "kube-proxy skips it because of its label {PROXY_NAME_LABEL}={proxy}, so only that proxy or a \
                      hostNetwork endpoint on the holder can answer; if neither does, remove the label"
                 ));
             }
-            story.problems.extend(story.wrong_families(claimed_by(service, &view.cluster)));
-            story
+            details.problems.extend(details.wrong_families(claimed_by(service, &view.cluster)));
+            details
                 .problems
-                .extend(story.why_no_answer().into_iter().filter(|_| view.cluster.has_listed(Kind::EndpointSlices)));
+                .extend(details.why_no_answer().into_iter().filter(|_| view.cluster.has_listed(Kind::EndpointSlices)));
         }
-        Ok(story)
+        Ok(details)
     }
 
     /// kube-proxy ignores an external IP of a family in which the Service has no cluster IP.
@@ -130,7 +130,7 @@ impl ServiceStory {
     }
 }
 
-fn why_no_address(view: &View, service: &Service) -> Option<String> {
+fn why_no_address(view: &ClusterView, service: &Service) -> Option<String> {
     let left_alone = |by: &str| Some(format!("extip leaves it alone because of {by}; change that to have it served"));
     match service.skipped {
         Some(Skip::Annotation) => return left_alone("its annotation extip.io/ignore"),
@@ -158,7 +158,7 @@ fn why_no_address(view: &View, service: &Service) -> Option<String> {
     }
 }
 
-fn port(raw: &core::ServicePort, slices: &[discovery::EndpointSlice]) -> PortStory {
+fn port(raw: &core::ServicePort, slices: &[discovery::EndpointSlice]) -> PortDetails {
     let name = raw.name.clone().filter(|name| !name.is_empty());
     // A slice's ports bear the names of the Service's, and are what kube-proxy really forwards to.
     let in_slices = slices.iter().flat_map(|slice| slice.ports.iter().flatten());
@@ -174,13 +174,13 @@ fn port(raw: &core::ServicePort, slices: &[discovery::EndpointSlice]) -> PortSto
         _ => None,
     };
     let protocol = raw.protocol.clone().unwrap_or_default();
-    PortStory { name, protocol, port: raw.port, node_port: raw.node_port, target_name, target_ports }
+    PortDetails { name, protocol, port: raw.port, node_port: raw.node_port, target_name, target_ports }
 }
 
-fn endpoint(raw: &discovery::Endpoint) -> Option<EndpointStory> {
+fn endpoint(raw: &discovery::Endpoint) -> Option<EndpointDetails> {
     let discovery::EndpointConditions { ready, serving, terminating } = raw.conditions.clone().unwrap_or_default();
     let pod = raw.target_ref.as_ref().filter(|target| target.kind.as_deref().is_none_or(|kind| kind == "Pod"));
-    Some(EndpointStory {
+    Some(EndpointDetails {
         address: parse_address(raw.addresses.first()?).ok()?,
         pod: pod.and_then(|pod| pod.name.clone()),
         node: raw.node_name.clone(),

@@ -8,10 +8,10 @@ use serde::Deserialize;
 use crate::{
     claims::claimed_by,
     cli::{
-        Subject,
+        ExplainSubject,
         commands::{
             output::some_of,
-            view::{Session, View},
+            view::{ClusterView, Session},
         },
     },
     model::{
@@ -20,21 +20,25 @@ use crate::{
     },
 };
 
-pub struct Scope<'a> {
+pub struct ExplainScope<'a> {
     pub preface: Option<String>,
     pub addresses: BTreeSet<IpAddr>,
     pub services: Vec<&'a Service>,
 }
 
-pub async fn resolve<'a>(session: &Session, view: &'a View, subject: &Subject) -> anyhow::Result<Scope<'a>> {
+pub async fn resolve<'a>(
+    session: &Session,
+    view: &'a ClusterView,
+    subject: &ExplainSubject,
+) -> anyhow::Result<ExplainScope<'a>> {
     match subject {
-        Subject::Address(address) => by_address(session, view, *address).await,
-        Subject::Service { namespace, name } => {
+        ExplainSubject::Address(address) => by_address(session, view, *address).await,
+        ExplainSubject::Service { namespace, name } => {
             let named = services(view, |service| service.key.name() == name);
             let in_namespace = |service: &&Service| namespace.as_ref().is_none_or(|of| service.key.namespace() == of);
             let found: Vec<_> = named.iter().copied().filter(in_namespace).collect();
             match (found.len(), named.is_empty()) {
-                (1, _) => Ok(Scope::of(view, None, found)),
+                (1, _) => Ok(ExplainScope::of(view, None, found)),
                 (0, true) => bail!("no Service {subject}; kubectl get services -A lists them"),
                 (0, false) => bail!("no Service {subject} (found: {})", names(&named)),
                 _ => bail!("several Services are called {name} ({}); give the namespace too", names(&found)),
@@ -43,7 +47,7 @@ pub async fn resolve<'a>(session: &Session, view: &'a View, subject: &Subject) -
     }
 }
 
-async fn by_address<'a>(session: &Session, view: &'a View, address: IpAddr) -> anyhow::Result<Scope<'a>> {
+async fn by_address<'a>(session: &Session, view: &'a ClusterView, address: IpAddr) -> anyhow::Result<ExplainScope<'a>> {
     let asking = services(view, |service| {
         let in_status_or_request = service.balancer.as_deref().is_some_and(|balancer| {
             balancer.addresses().any(|given| given == address) || balancer.requested().contains(&address)
@@ -51,10 +55,11 @@ async fn by_address<'a>(session: &Session, view: &'a View, address: IpAddr) -> a
         in_status_or_request || service.external_ips.contains(&address)
     });
     if view.claims.is_claimed(address) {
-        return Ok(Scope { preface: None, addresses: [address].into(), services: asking });
+        return Ok(ExplainScope { preface: None, addresses: [address].into(), services: asking });
     }
     let led_to = |role: &str, found: Vec<&'a Service>| {
-        (!found.is_empty()).then(|| Scope::of(view, Some(format!("{address} is {role} {}.", names(&found))), found))
+        (!found.is_empty())
+            .then(|| ExplainScope::of(view, Some(format!("{address} is {role} {}.", names(&found))), found))
     };
     let backed = || {
         services(view, |service| {
@@ -72,14 +77,14 @@ async fn by_address<'a>(session: &Session, view: &'a View, address: IpAddr) -> a
         .with_context(|| format!("no Service has {address} as an address or an endpoint{}", what_else(view, address)))
 }
 
-impl<'a> Scope<'a> {
-    fn of(view: &View, preface: Option<String>, services: Vec<&'a Service>) -> Self {
+impl<'a> ExplainScope<'a> {
+    fn of(view: &ClusterView, preface: Option<String>, services: Vec<&'a Service>) -> Self {
         let addresses = services.iter().flat_map(|service| claimed_by(service, &view.cluster)).collect();
-        Scope { preface, addresses, services }
+        ExplainScope { preface, addresses, services }
     }
 }
 
-fn services(view: &View, matches: impl Fn(&Service) -> bool) -> Vec<&Service> {
+fn services(view: &ClusterView, matches: impl Fn(&Service) -> bool) -> Vec<&Service> {
     view.cluster.services.values().map(|service| &**service).filter(|service| matches(service)).collect()
 }
 
@@ -109,7 +114,7 @@ async fn owner_of_cluster_ip(session: &Session, address: IpAddr) -> anyhow::Resu
     Ok(owner.map(|Listed { metadata, .. }| ServiceKey::new(&metadata.namespace, &metadata.name)))
 }
 
-fn what_else(view: &View, address: IpAddr) -> String {
+fn what_else(view: &ClusterView, address: IpAddr) -> String {
     let node = view.cluster.nodes.values().find(|node| node.addresses.iter().any(|(own, _)| *own == address));
     let pool = view.cluster.pool_containing(address);
     match (node, pool) {

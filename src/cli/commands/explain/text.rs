@@ -1,13 +1,13 @@
 //! An explanation, laid out for people.
 
 use super::{
-    Explanation,
-    address::AddressStory,
-    service::{PortStory, ServiceStory},
+    address::AddressDetails,
+    explanation::Explanation,
+    service::{PortDetails, ServiceDetails},
 };
 use crate::{
     cli::commands::{
-        output::{Cell, Table, Tone, age},
+        output::{Cell, TextTable, Tone, age},
         view::now,
     },
     model::{endpoints::Health, state::Cause},
@@ -18,18 +18,18 @@ const INDENT: usize = 2;
 
 pub fn render(explanation: &Explanation, colour: bool) -> String {
     let preface = explanation.preface.iter().map(|preface| printable(preface) + "\n");
-    let addresses = explanation.addresses.iter().map(|story| address(story, colour));
+    let addresses = explanation.addresses.iter().map(|details| address(details, colour));
     let assumed = explanation.cluster_domain.is_none();
-    let services = explanation.services.iter().map(|story| service(story, assumed, colour));
+    let services = explanation.services.iter().map(|details| service(details, assumed, colour));
     preface.chain(addresses).chain(services).collect::<Vec<_>>().join("\n")
 }
 
-fn address(AddressStory { row, cause, warning, fix, nodes }: &AddressStory, colour: bool) -> String {
-    let mut facts = Facts::default();
+fn address(AddressDetails { row, cause, warning, fix, nodes }: &AddressDetails, colour: bool) -> String {
+    let mut facts = LabelledLines::default();
     let lasted = row.since.map(|since| format!(" for {}", age(now().saturating_sub(since)))).unwrap_or_default();
     facts.toned("State", [format!("{}{lasted}", row.state)], Tone::of(row.state));
     facts.add("Cause", &row.reason);
-    facts.toned("Warning", warning, Tone::Doubtful);
+    facts.toned("Warning", warning, Tone::Warning);
     facts.add("Fix", fix);
     let link = row.interface.as_ref().map(|link| format!(" on {link}")).unwrap_or_default();
     match &row.holders[..] {
@@ -40,7 +40,7 @@ fn address(AddressStory { row, cause, warning, fix, nodes }: &AddressStory, colo
     facts.add("Claimed by", &row.services);
     facts.add("Pool", &row.pool);
 
-    let mut table = Table::with_headings(&["NODE", "STATE", "REASON"]);
+    let mut table = TextTable::with_headings(&["NODE", "STATE", "REASON"]);
     for node in nodes {
         table.add([Cell::plain(&node.node), Cell::toned(node.state, Tone::of(node.state)), Cell::plain(&node.reason)]);
     }
@@ -61,16 +61,16 @@ fn how_it_came(cause: Cause) -> &'static str {
     }
 }
 
-fn service(story: &ServiceStory, domain_is_assumed: bool, colour: bool) -> String {
-    let mut facts = Facts::default();
-    facts.toned("Problem", &story.problems, Tone::Doubtful);
-    facts.add("Type", [format!("{}, external traffic policy {}", story.r#type, story.traffic_policy)]);
-    let doubt = if domain_is_assumed { " (the domain is assumed: the cluster's setting cannot be read)" } else { "" };
-    facts.add("DNS name", [format!("{}{doubt}", story.dns_name)]);
-    facts.add("Cluster IP", &story.cluster_ips);
+fn service(details: &ServiceDetails, domain_is_assumed: bool, colour: bool) -> String {
+    let mut facts = LabelledLines::default();
+    facts.toned("Problem", &details.problems, Tone::Warning);
+    facts.add("Type", [format!("{}, external traffic policy {}", details.r#type, details.traffic_policy)]);
+    let caveat = if domain_is_assumed { " (the domain is assumed: the cluster's setting cannot be read)" } else { "" };
+    facts.add("DNS name", [format!("{}{caveat}", details.dns_name)]);
+    facts.add("Cluster IP", &details.cluster_ips);
 
-    let mut ports = Table::with_headings(&["PORT", "NAME", "TARGET", "NODE PORT"]);
-    for port in &story.ports {
+    let mut ports = TextTable::with_headings(&["PORT", "NAME", "TARGET", "NODE PORT"]);
+    for port in &details.ports {
         let number = Cell::plain(format!("{}/{}", port.port, port.protocol));
         ports.add([
             number,
@@ -79,9 +79,9 @@ fn service(story: &ServiceStory, domain_is_assumed: bool, colour: bool) -> Strin
             Cell::optional(port.node_port),
         ]);
     }
-    let mut endpoints = Table::with_headings(&["ENDPOINT", "POD", "NODE", "HEALTH"]);
-    for endpoint in &story.endpoints {
-        let tone = if endpoint.health == Health::Ready { Tone::Good } else { Tone::Doubtful };
+    let mut endpoints = TextTable::with_headings(&["ENDPOINT", "POD", "NODE", "HEALTH"]);
+    for endpoint in &details.endpoints {
+        let tone = if endpoint.health == Health::Ready { Tone::Good } else { Tone::Warning };
         endpoints.add([
             Cell::plain(endpoint.address),
             Cell::optional(endpoint.pod.as_ref()),
@@ -89,10 +89,10 @@ fn service(story: &ServiceStory, domain_is_assumed: bool, colour: bool) -> Strin
             Cell::toned(format!("{:?}", endpoint.health), tone),
         ]);
     }
-    section(&format!("Service {}", story.service), facts, [ports, endpoints], colour)
+    section(&format!("Service {}", details.service), facts, [ports, endpoints], colour)
 }
 
-fn target(port: &PortStory) -> String {
+fn target(port: &PortDetails) -> String {
     let numbers = port.target_ports.iter().map(i32::to_string).collect::<Vec<_>>().join(",");
     match &port.target_name {
         Some(name) if numbers.is_empty() => format!("unresolved ({name})"),
@@ -102,8 +102,8 @@ fn target(port: &PortStory) -> String {
 }
 
 /// A table that has only its headings is left out.
-fn section(title: &str, mut facts: Facts, tables: impl IntoIterator<Item = Table>, colour: bool) -> String {
-    let mut text = Table::with_headings(&[title]).render(0, colour) + &facts.0.render(INDENT, colour);
+fn section(title: &str, mut facts: LabelledLines, tables: impl IntoIterator<Item = TextTable>, colour: bool) -> String {
+    let mut text = TextTable::with_headings(&[title]).render(0, colour) + &facts.0.render(INDENT, colour);
     for mut table in tables.into_iter().filter(|table| table.rows() > 1) {
         text.push('\n');
         text += &table.render(INDENT, colour);
@@ -113,9 +113,9 @@ fn section(title: &str, mut facts: Facts, tables: impl IntoIterator<Item = Table
 
 /// Labelled lines. A label with several values stands once, and one with none is left out.
 #[derive(Default)]
-struct Facts(Table);
+struct LabelledLines(TextTable);
 
-impl Facts {
+impl LabelledLines {
     fn add(&mut self, label: &str, values: impl IntoIterator<Item = impl ToString>) {
         self.toned(label, values, Tone::Plain);
     }

@@ -23,12 +23,12 @@ use objects::Objects;
 struct Manifest<'a> {
     api_version: &'a str,
     kind: &'a str,
-    metadata: Named<'a>,
+    metadata: ManifestName<'a>,
     spec: &'a PoolSpec,
 }
 
 #[derive(Serialize)]
-struct Named<'a> {
+struct ManifestName<'a> {
     name: &'a str,
 }
 
@@ -52,7 +52,7 @@ fn convert(objects: &Objects) -> anyhow::Result<(String, Vec<String>)> {
     let mut yaml = String::new();
     for (name, spec) in &pools {
         let manifest =
-            Manifest { api_version: "extip.io/v1alpha1", kind: "AddressPool", metadata: Named { name }, spec };
+            Manifest { api_version: "extip.io/v1alpha1", kind: "AddressPool", metadata: ManifestName { name }, spec };
         write!(yaml, "---\n{}", serde_saphyr::to_string(&manifest)?)?;
     }
     if !pins.is_empty() {

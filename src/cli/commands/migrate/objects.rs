@@ -11,9 +11,9 @@ use crate::model::Name;
 
 #[derive(Default)]
 pub struct Objects {
-    pub pools: Vec<Object<IpAddressPool>>,
-    pub layer2: Vec<Object<Advertisement>>,
-    pub bgp: Vec<Object<Advertisement>>,
+    pub pools: Vec<ManifestObject<IpAddressPool>>,
+    pub layer2: Vec<ManifestObject<Advertisement>>,
+    pub bgp: Vec<ManifestObject<Advertisement>>,
     pub services: Vec<Value>,
     /// Sentences on the objects that have no equivalent.
     pub unsupported: Vec<String>,
@@ -21,14 +21,14 @@ pub struct Objects {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Object<Spec: Default> {
-    pub metadata: Metadata,
+pub struct ManifestObject<Spec: Default> {
+    pub metadata: ManifestMetadata,
     pub spec: Spec,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Metadata {
+pub struct ManifestMetadata {
     pub name: String,
     pub labels: BTreeMap<String, String>,
 }

@@ -6,7 +6,7 @@ use anyhow::{bail, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use serde_json::Value;
 
-use super::objects::{Advertisement, IpAddressPool, Object, Objects};
+use super::objects::{Advertisement, IpAddressPool, ManifestObject, Objects};
 use crate::{
     kubernetes::watch::{PoolSpec, read_selector},
     model::selector::{Labels, Requirement, Selector, Test},
@@ -38,7 +38,7 @@ pub fn convert(objects: &Objects, losses: &mut Vec<String>) -> anyhow::Result<BT
             "two different IPAddressPools are named {name}, and AddressPools have no namespace; rename one"
         );
     }
-    for Object { metadata, spec } in &objects.layer2 {
+    for ManifestObject { metadata, spec } in &objects.layer2 {
         let absent = |name: &&String| !objects.pools.iter().any(|pool| pool.metadata.name == **name);
         let absent =
             spec.ip_address_pools.iter().filter(absent).map(|name| format!("its pool {name}, which was not found"));
@@ -48,7 +48,7 @@ pub fn convert(objects: &Objects, losses: &mut Vec<String>) -> anyhow::Result<BT
     Ok(converted)
 }
 
-fn covers(advertisement: &Advertisement, pool: &Object<IpAddressPool>) -> bool {
+fn covers(advertisement: &Advertisement, pool: &ManifestObject<IpAddressPool>) -> bool {
     let Advertisement { ip_address_pools: names, ip_address_pool_selectors: selectors, .. } = advertisement;
     let labels: Labels = pool.metadata.labels.clone().into_iter().collect();
     (names.is_empty() && selectors.is_empty())
@@ -60,7 +60,7 @@ fn spec(pool: &IpAddressPool, layer2: &[&Advertisement], lose: &mut impl FnMut(S
     let allocation = pool.service_allocation.clone().unwrap_or_default();
     unknown(&pool.rest).chain(unknown(&allocation.rest)).for_each(&mut *lose);
 
-    // Advertisements add up, so one without a limit lifts the others'.
+    // MetalLB takes the union of a pool's advertisements, so an unrestricted one makes the pool unrestricted.
     let (mut nodes, mut interfaces) = (Vec::new(), BTreeSet::new());
     if layer2.iter().all(|it| !it.node_selectors.is_empty()) {
         nodes.extend(layer2.iter().flat_map(|it| it.node_selectors.iter().cloned()));

@@ -75,10 +75,9 @@ fn bad_input_is_named() {
 #[test]
 fn fuzzed_input_is_refused_or_becomes_nothing_but_pools() {
     let list = json!({"kind": "List", "items": serde_saphyr::from_multiple::<Value>(SAMPLE).unwrap()});
-    fuzz::run_slow(10, |rng| {
-        let input = if rng.bool() { fuzz::bytes(rng, SAMPLE.as_bytes()) } else { fuzz::json(rng, &list).into_bytes() };
-        let outcome = migrate(&input);
-        fuzz::assert_in_proportion(&input, &outcome);
+    fuzz::run_slow(10, &[SAMPLE.to_owned(), list.to_string()], |input| {
+        let outcome = migrate(input);
+        fuzz::assert_in_proportion(input, &outcome);
         let Ok((yaml, _)) = outcome else { return false };
         let documents: Vec<Value> = serde_saphyr::from_multiple(&yaml).expect(&yaml);
         assert!(documents.iter().all(|document| document["kind"] == "AddressPool"), "{yaml}");

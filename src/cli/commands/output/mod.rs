@@ -1,6 +1,7 @@
 //! What commands print. Results go to standard output; progress and hints go to standard error.
 
 mod table;
+mod tone;
 
 use std::{
     env,
@@ -11,17 +12,9 @@ use std::{
 use anyhow::Context;
 use serde::Serialize;
 
-use crate::{model::state::State, support::text::printable};
-pub use table::{Cell, Table};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tone {
-    Plain,
-    Heading,
-    Good,
-    Doubtful,
-    Bad,
-}
+use crate::support::text::printable;
+pub use table::{Cell, TextTable};
+pub use tone::Tone;
 
 /// Whether anyone still reads standard output. `extip status | head` is no failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,18 +74,6 @@ pub fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
 
 pub fn addresses(count: usize) -> String {
     format!("{count} address{}", if count == 1 { "" } else { "es" })
-}
-
-impl Tone {
-    pub fn of(state: State) -> Tone {
-        match state {
-            State::Held => Tone::Good,
-            State::Standby | State::NodeAddress => Tone::Plain,
-            State::AgentDown | State::StaleReport => Tone::Bad,
-            _ if state.is_refusal() => Tone::Bad,
-            _ => Tone::Doubtful,
-        }
-    }
 }
 
 /// JSON escapes only the C0 controls, and a terminal also acts on DEL, C1 and the marks of direction.

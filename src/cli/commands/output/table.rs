@@ -1,6 +1,6 @@
-//! Aligned columns. Text enters only through `Cell`, which makes it inert.
+//! Aligned columns. Text enters only through `Cell`, which escapes control characters.
 
-use super::Tone;
+use super::tone::Tone;
 use crate::support::text::printable;
 
 const GAP: usize = 2;
@@ -11,7 +11,7 @@ pub struct Cell {
 }
 
 #[derive(Default)]
-pub struct Table {
+pub struct TextTable {
     rows: Vec<Vec<Cell>>,
     widths: Vec<usize>,
 }
@@ -25,15 +25,15 @@ impl Cell {
         Cell::toned(text, Tone::Plain)
     }
 
-    /// A dash stands for nothing, so that `awk` finds each column in its place.
+    /// An empty value is printed as a dash, so that `awk` finds each column in its place.
     pub fn optional(text: Option<impl ToString>) -> Self {
         text.map_or_else(|| Cell::plain("-"), Cell::plain)
     }
 }
 
-impl Table {
+impl TextTable {
     pub fn with_headings(headings: &[&str]) -> Self {
-        let mut table = Table::default();
+        let mut table = TextTable::default();
         table.add(headings.iter().map(|heading| Cell::toned(heading, Tone::Heading)));
         table
     }
@@ -84,7 +84,7 @@ fn escape_code(tone: Tone) -> Option<&'static str> {
         Tone::Plain => None,
         Tone::Heading => Some("1"),
         Tone::Good => Some("32"),
-        Tone::Doubtful => Some("33"),
+        Tone::Warning => Some("33"),
         Tone::Bad => Some("31"),
     }
 }
@@ -93,8 +93,8 @@ fn escape_code(tone: Tone) -> Option<&'static str> {
 mod tests {
     use super::*;
 
-    fn table() -> Table {
-        let mut table = Table::with_headings(&["A", "B", "C"]);
+    fn table() -> TextTable {
+        let mut table = TextTable::with_headings(&["A", "B", "C"]);
         table.add([Cell::toned("Held", Tone::Good), Cell::plain("\x1b[2J"), Cell::plain("")]);
         table
     }

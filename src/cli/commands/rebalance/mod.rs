@@ -13,9 +13,9 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    moves::{Move, Outcome, Remaining, has_left, too_slow},
-    output::{self, Cell, Table, addresses, tell},
-    view::{ALL_KINDS, Live, Session, View},
+    moves::{Move, MoveProgress, Remaining, has_left, too_slow},
+    output::{self, Cell, TextTable, addresses, tell},
+    view::{ALL_KINDS, ClusterView, Live, Session},
 };
 use crate::{
     cli::{Cli, RebalanceFlags},
@@ -46,7 +46,7 @@ pub async fn run(cli: &Cli, flags: &RebalanceFlags) -> anyhow::Result<ExitCode> 
     // A request left by a run that was killed would otherwise stand for ever.
     let leftovers = live.view.cluster.reports.iter().filter(|(_, published)| !published.moves.is_empty());
     let mut asked: BTreeSet<Name> = leftovers.map(|(node, _)| node.clone()).collect();
-    let mut outcome = Outcome::default();
+    let mut outcome = MoveProgress::default();
     let ending = carry_out(&session, &mut live, flags, planned, &mut asked, &mut outcome).await;
     let withdrawn = withdraw(&session, &asked).await;
     let delay = ending?;
@@ -65,21 +65,21 @@ async fn carry_out(
     flags: &RebalanceFlags,
     mut planned: Vec<Move>,
     asked: &mut BTreeSet<Name>,
-    outcome: &mut Outcome,
+    outcome: &mut MoveProgress,
 ) -> anyhow::Result<String> {
     let mut signals = Signals::new()?.with_hangup()?;
     let deadline = Instant::now() + flags.wait.timeout;
     let mut underway: Vec<Move> = Vec::new();
     outcome.remaining = planned.iter().map(|planned| remaining(planned, None)).collect();
     while !planned.is_empty() && Instant::now() < deadline {
-        // A signal is not heeded here: a write that was cut short could land after its withdrawal.
+        // Signals wait until this write ends. An interrupted write could land after the request had been withdrawn.
         for (holder, request) in next_requests(&mut planned, &mut underway) {
             asked.insert(holder.clone());
             request_moves(session, &holder, Some(&request))
                 .await
                 .with_context(|| format!("cannot ask {holder} to hand over"))?;
         }
-        let look = |view: &View| {
+        let look = |view: &ClusterView| {
             underway.retain(|asked| !has_left(view, asked.address, &asked.from));
             let later = planned.iter().map(|later| remaining(later, Some("its turn did not come".to_owned())));
             underway.iter().map(|asked| remaining(asked, obstacle(view, asked))).chain(later).collect()
@@ -110,7 +110,7 @@ fn remaining(planned: &Move, reason: Option<String>) -> Remaining {
     Remaining { address: planned.address, node: planned.from.clone(), reason }
 }
 
-fn obstacle(view: &View, Move { from, to, .. }: &Move) -> Option<String> {
+fn obstacle(view: &ClusterView, Move { from, to, .. }: &Move) -> Option<String> {
     [from, to]
         .into_iter()
         .find(|node| !view.running.contains(*node))
@@ -135,7 +135,7 @@ async fn withdraw(session: &Session, asked: &BTreeSet<Name>) -> anyhow::Result<(
 }
 
 /// An address moves only among the nodes that suit it best, so that no agent has cause to undo the move.
-fn moves(view: &View) -> anyhow::Result<Vec<Move>> {
+fn moves(view: &ClusterView) -> anyhow::Result<Vec<Move>> {
     anyhow::ensure!(!view.running.is_empty(), "{}", view.why_unreported());
     if let Some(stale) = view.stale_reports().next() {
         anyhow::bail!("cannot tell how the addresses are spread, because {stale}");
@@ -162,11 +162,11 @@ fn moves(view: &View) -> anyhow::Result<Vec<Move>> {
 
 fn show(moves: Vec<Move>, flags: &RebalanceFlags) -> anyhow::Result<ExitCode> {
     if flags.output.is_json() {
-        output::print_json(&Outcome { moves, remaining: Vec::new() })?;
+        output::print_json(&MoveProgress { moves, remaining: Vec::new() })?;
     } else if moves.is_empty() {
         output::print(&format!("{NOTHING_TO_DO}\n"))?;
     } else {
-        let mut table = Table::with_headings(&["ADDRESS", "FROM", "TO"]);
+        let mut table = TextTable::with_headings(&["ADDRESS", "FROM", "TO"]);
         for Move { address, from, to } in &moves {
             table.add([Cell::plain(address), Cell::plain(from), Cell::plain(to)]);
         }

@@ -39,7 +39,7 @@ struct Spread<'a> {
 
 /// The cheapest way to pass load to a node: its cost, and its last hop.
 #[derive(Clone, Copy)]
-struct Route<'a> {
+struct LoadPath<'a> {
     cost: isize,
     hop: Option<(usize, &'a Placed)>,
 }
@@ -78,16 +78,16 @@ impl<'a> Spread<'a> {
     }
 
     /// Bellman-Ford. Only ever using cheapest routes keeps every cycle's cost from going negative.
-    fn routes_from(&self, source: usize) -> Vec<Option<Route<'a>>> {
+    fn routes_from(&self, source: usize) -> Vec<Option<LoadPath<'a>>> {
         let mut routes = vec![None; self.loads.len()];
-        routes[source] = Some(Route { cost: 0, hop: None });
+        routes[source] = Some(LoadPath { cost: 0, hop: None });
         let mut queue = VecDeque::from([(source, 0)]);
         while let Some((from, so_far)) = queue.pop_front() {
             for kind in self.stock[from].keys().copied() {
                 for to in kind.candidates.iter().copied() {
                     let cost = so_far + isize::from(to != kind.holder) - isize::from(from != kind.holder);
-                    if routes[to].is_none_or(|known: Route| cost < known.cost) {
-                        routes[to] = Some(Route { cost, hop: Some((from, kind)) });
+                    if routes[to].is_none_or(|known: LoadPath| cost < known.cost) {
+                        routes[to] = Some(LoadPath { cost, hop: Some((from, kind)) });
                         queue.push_back((to, cost));
                     }
                 }

@@ -7,8 +7,8 @@ use std::{collections::BTreeSet, process::ExitCode};
 use serde::Serialize;
 
 use super::{
-    output::{self, Cell, Reader, Table, Tone, tell},
-    view::{Live, Session, View, now},
+    output::{self, Cell, Reader, TextTable, Tone, tell},
+    view::{ClusterView, Live, Session, now},
 };
 use crate::{
     cli::{Cli, StatusFlags},
@@ -23,16 +23,16 @@ const USUAL_WIDTHS: [usize; 7] = [15, 24, 8, 12, 9, 9, 4];
 
 /// Both lists are sorted.
 #[derive(Default, Serialize)]
-struct Status {
+struct StatusRows {
     addresses: Vec<AddressRow>,
     waiting: Vec<WaitingRow>,
 }
 
 /// The rows that are new or differ, and the addresses and Services whose rows are gone.
 #[derive(Serialize)]
-struct Changes {
+struct RowChanges {
     #[serde(flatten)]
-    changed: Status,
+    changed: StatusRows,
     removed: Vec<String>,
 }
 
@@ -42,14 +42,14 @@ pub async fn run(cli: &Cli, flags: &StatusFlags) -> anyhow::Result<ExitCode> {
         return follow(&session, flags.output.is_json()).await;
     }
     let view = session.view(&KINDS).await?;
-    let status = Status::of(&view);
+    let status = StatusRows::of(&view);
     if flags.output.is_json() {
         output::print_json(&status)?;
     } else if status.is_empty() {
         tell("No Service has an external IP or waits for an address.");
     } else {
         let any_reason = !status.waiting.is_empty() || status.addresses.iter().any(|row| row.reason.is_some());
-        let mut table = Table::with_headings(&HEADINGS[..HEADINGS.len() - usize::from(!any_reason)]);
+        let mut table = TextTable::with_headings(&HEADINGS[..HEADINGS.len() - usize::from(!any_reason)]);
         status.add_to(&mut table);
         output::print(&table.render(0, output::wants_colour()))?;
     }
@@ -59,12 +59,12 @@ pub async fn run(cli: &Cli, flags: &StatusFlags) -> anyhow::Result<ExitCode> {
 
 async fn follow(session: &Session, json: bool) -> anyhow::Result<ExitCode> {
     let mut live = Live::start(session, &KINDS).await?;
-    let mut table = Table::with_headings(&HEADINGS);
+    let mut table = TextTable::with_headings(&HEADINGS);
     table.widen(&USUAL_WIDTHS);
-    let mut shown: Option<Status> = None;
+    let mut shown: Option<StatusRows> = None;
     loop {
-        let status = Status::of(&live.view);
-        let changes = status.since(shown.as_ref().unwrap_or(&Status::default()));
+        let status = StatusRows::of(&live.view);
+        let changes = status.since(shown.as_ref().unwrap_or(&StatusRows::default()));
         let reader = if shown.is_some() && changes.changed.is_empty() && changes.removed.is_empty() {
             Reader::Present
         } else if json {
@@ -84,9 +84,9 @@ async fn follow(session: &Session, json: bool) -> anyhow::Result<ExitCode> {
     }
 }
 
-impl Status {
-    fn of(view: &View) -> Status {
-        Status {
+impl StatusRows {
+    fn of(view: &ClusterView) -> StatusRows {
+        StatusRows {
             addresses: view.claims.addresses().map(|address| AddressRow::of(view, address)).collect(),
             waiting: view.cluster.services.values().filter_map(|service| WaitingRow::of(view, service)).collect(),
         }
@@ -96,14 +96,14 @@ impl Status {
         self.addresses.is_empty() && self.waiting.is_empty()
     }
 
-    fn since(&self, before: &Status) -> Changes {
+    fn since(&self, before: &StatusRows) -> RowChanges {
         let (addresses, mut removed) = compare(&before.addresses, &self.addresses, |row| &row.address);
         let (waiting, served) = compare(&before.waiting, &self.waiting, |row| &row.service);
         removed.extend(served);
-        Changes { changed: Status { addresses, waiting }, removed }
+        RowChanges { changed: StatusRows { addresses, waiting }, removed }
     }
 
-    fn add_to(&self, table: &mut Table) {
+    fn add_to(&self, table: &mut TextTable) {
         let now = now();
         for row in &self.addresses {
             table.add([
@@ -118,7 +118,7 @@ impl Status {
             ]);
         }
         for row in &self.waiting {
-            let state = Cell::toned(&row.state, Tone::Doubtful);
+            let state = Cell::toned(&row.state, Tone::Warning);
             table.add([
                 dash(),
                 Cell::plain(&row.service),
@@ -132,7 +132,7 @@ impl Status {
         }
     }
 
-    fn hint(&self, view: &View) {
+    fn hint(&self, view: &ClusterView) {
         view.stale_reports().for_each(|stale| tell(&format!("warning: {stale}")));
         let pending = self.addresses.iter().any(|row| row.state == State::Pending)
             || self.waiting.iter().any(|row| *row.state == *State::Pending.name());
@@ -142,8 +142,8 @@ impl Status {
     }
 }
 
-impl Changes {
-    fn add_to(&self, table: &mut Table) {
+impl RowChanges {
+    fn add_to(&self, table: &mut TextTable) {
         self.changed.add_to(table);
         // A Service that no longer waits has a new row for its address, or is gone.
         for address in self.removed.iter().filter(|removed| !removed.contains('/')) {
@@ -183,9 +183,9 @@ mod tests {
 
     #[test]
     fn a_watch_prints_only_what_differs() {
-        let before = Status::of(&Fixture::default().service("web", &[1, 2, 3]).view());
+        let before = StatusRows::of(&Fixture::default().service("web", &[1, 2, 3]).view());
         let after = Fixture::default().service("web", &[1, 2, 4]).agent("n1", &[(2, State::Held)]);
-        let changes = Status::of(&after.view()).since(&before);
+        let changes = StatusRows::of(&after.view()).since(&before);
         let changed = Vec::from_iter(changes.changed.addresses.iter().map(|row| (row.address, row.state)));
         assert_eq!(changed, [(ip(2), State::Held), (ip(4), State::Pending)]);
         assert_eq!(changes.removed, [ip(3).to_string()]);
@@ -194,7 +194,7 @@ mod tests {
     #[test]
     fn a_stale_report_is_believed_neither_in_what_it_lists_nor_in_what_it_leaves_out() {
         let cluster = Fixture::default().service("web", &[1, 2, 3]).agent("n1", &[(1, State::Held)]);
-        let status = Status::of(&cluster.agent("n2", &[(2, State::Held)]).report_refused("n1").view());
+        let status = StatusRows::of(&cluster.agent("n2", &[(2, State::Held)]).report_refused("n1").view());
         let states = Vec::from_iter(status.addresses.iter().map(|row| row.state));
         assert_eq!(states, [State::StaleReport, State::Held, State::StaleReport]);
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     claims::Summary,
-    cli::commands::{output::timestamp, view::View},
+    cli::commands::{output::timestamp, view::ClusterView},
     kubernetes::store::Kind,
     model::{
         Name,
@@ -40,7 +40,7 @@ pub struct WaitingRow {
 }
 
 impl AddressRow {
-    pub fn of(view: &View, address: IpAddr) -> Self {
+    pub fn of(view: &ClusterView, address: IpAddr) -> Self {
         let summary = view.summary(address);
         let entry = summary.source.map(|(_, entry)| entry);
         AddressRow {
@@ -57,7 +57,7 @@ impl AddressRow {
 }
 
 impl WaitingRow {
-    pub fn of(view: &View, service: &Service) -> Option<Self> {
+    pub fn of(view: &ClusterView, service: &Service) -> Option<Self> {
         let balancer = service.balancer.as_deref().filter(|balancer| balancer.class != Class::Other)?;
         if service.kind != ServiceKind::LoadBalancer || service.skipped.is_some() {
             return None;
@@ -68,7 +68,7 @@ impl WaitingRow {
             None if balancer.proxied || balancer.addresses().next().is_some() => return None,
             None if !view.cluster.has_listed(Kind::AddressPools) => (
                 "NoPool".into(),
-                "no AddressPool can be read; install the definition that extip crd prints, and create one".into(),
+                "no AddressPool can be read; install the CRD that extip crd prints, and create one".into(),
             ),
             None if view.cluster.all_pools().next().is_none() => {
                 ("NoPool".into(), "there is no AddressPool; create one".into())
@@ -90,7 +90,7 @@ pub fn describe(status: &Status) -> String {
     }
 }
 
-fn reason(view: &View, summary: &Summary) -> Option<String> {
+fn reason(view: &ClusterView, summary: &Summary) -> Option<String> {
     if summary.state == State::StaleReport {
         return match summary.source {
             Some((node, _)) => Some(format!("the report of {node} is stale, so this may have changed")),
@@ -111,7 +111,7 @@ fn reason(view: &View, summary: &Summary) -> Option<String> {
 }
 
 /// A pool that was deleted lives on in the status of the Services that it gave addresses to.
-fn pool_of(view: &View, address: IpAddr) -> Option<Name> {
+fn pool_of(view: &ClusterView, address: IpAddr) -> Option<Name> {
     view.claims.services(&view.cluster, address).find_map(|service| {
         let granted = || Some(&service.balancer.as_ref()?.grants().iter().find(|grant| grant.address == address)?.pool);
         view.cluster.pool_of(service, address).map(|pool| &pool.name).or_else(granted).cloned()

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use super::{View, now};
+use super::snapshot::{ClusterView, now};
 use crate::{
     kubernetes::store::{Cluster, Kind, Object, Published, Update},
     model::{
@@ -79,8 +79,8 @@ impl Fixture {
         self.with(Object::Node(node.name.clone(), Some(Arc::new(node))))
     }
 
-    pub fn view(self) -> View {
-        View::new(self.0, "extip-system")
+    pub fn view(self) -> ClusterView {
+        ClusterView::new(self.0, "extip-system")
     }
 
     pub fn with(mut self, object: Object) -> Self {

@@ -9,7 +9,10 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{Session, View, silence};
+use super::{
+    session::Session,
+    snapshot::{ClusterView, heartbeat_age},
+};
 use crate::{
     claims::Claims,
     kubernetes::{
@@ -25,21 +28,21 @@ const TICK: Duration = Duration::from_secs(1);
 const FIRST_LIST_DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct Live<'a> {
-    pub view: View,
+    pub view: ClusterView,
     session: &'a Session,
     updates: mpsc::Receiver<Update>,
-    /// When each agent counts as gone, unless it is heard from.
+    /// When each agent counts as gone, unless it renews its heartbeat.
     expiries: BTreeMap<Name, Instant>,
 }
 
 impl<'a> Live<'a> {
-    /// Returns once the view is whole.
+    /// Returns once every kind has been listed.
     pub async fn start(session: &'a Session, kinds: &[Kind]) -> anyhow::Result<Self> {
         let (sender, updates) = mpsc::channel(1_024);
         for kind in kinds {
             tokio::spawn(watch::follow(session.api.clone(), session.source(*kind), sender.clone()));
         }
-        let view = View { namespace: session.namespace.clone(), ..View::default() };
+        let view = ClusterView { namespace: session.namespace.clone(), ..ClusterView::default() };
         let mut live = Live { view, session, updates, expiries: BTreeMap::new() };
         let deadline = Instant::now() + FIRST_LIST_DEADLINE;
         while let Some(kind) = kinds.iter().find(|kind| !live.view.cluster.is_settled(**kind)) {
@@ -81,7 +84,7 @@ impl<'a> Live<'a> {
                 continue;
             };
             let left = self.view.cluster.heartbeats.get(&node).and_then(|heartbeat| {
-                heartbeat.timeout.checked_sub(if seen_to_change { Duration::ZERO } else { silence(heartbeat) })
+                heartbeat.timeout.checked_sub(if seen_to_change { Duration::ZERO } else { heartbeat_age(heartbeat) })
             });
             matters |= left.is_some() != self.view.running.contains(&node);
             match left {
@@ -92,7 +95,7 @@ impl<'a> Live<'a> {
         matters
     }
 
-    /// While the API server is away no heartbeat arrives, and that accuses no agent.
+    /// While the API server is away no heartbeat arrives, so an agent counts as lost only if the server answers.
     async fn has_lost_an_agent(&mut self) -> bool {
         let now = Instant::now();
         if self.expiries.values().all(|expiry| *expiry > now) {

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::View;
+use super::snapshot::ClusterView;
 use crate::{
     cli::{
         Cli,
@@ -25,7 +25,7 @@ pub struct Session {
     pub api: Api,
     /// Where our Leases are.
     pub namespace: String,
-    /// Empty on a laptop; in an agent's pod, that agent's.
+    /// The Service filters: none on a laptop, and the agent's own in an agent's pod.
     filter: Filter,
 }
 
@@ -61,8 +61,8 @@ impl Session {
         Source::new(kind, &self.namespace, &self.filter).quiet()
     }
 
-    /// Lists the kinds side by side. Like an agent, it does without those that only refine the picture.
-    pub async fn view(&self, kinds: &[Kind]) -> anyhow::Result<View> {
+    /// Lists the kinds concurrently. Like an agent, it goes on without a forbidden kind, except Services and Leases.
+    pub async fn view(&self, kinds: &[Kind]) -> anyhow::Result<ClusterView> {
         let cluster = RefCell::new(Cluster::default());
         let store = |update| drop(cluster.borrow_mut().apply(update));
         let load = async |kind: Kind| match watch::load(&self.api, self.source(kind), store).await {
@@ -76,7 +76,7 @@ impl Session {
             outcome => outcome.with_context(|| format!("cannot list {kind}")),
         };
         try_join_all(kinds.iter().copied().map(load)).await?;
-        Ok(View::new(cluster.into_inner(), &self.namespace))
+        Ok(ClusterView::new(cluster.into_inner(), &self.namespace))
     }
 
     /// Every item of a list. One that does not fit `T` is left out.

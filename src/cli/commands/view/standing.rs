@@ -1,8 +1,8 @@
-//! How each node stands towards an address. A report names only what its node holds or refuses.
+//! Works out each node's state for an address, since a report lists only what its node holds or refuses.
 
 use std::net::IpAddr;
 
-use super::View;
+use super::snapshot::ClusterView;
 use crate::{
     claims::rules,
     model::{Name, report::Report, state::State},
@@ -18,7 +18,7 @@ pub struct Contender<'a> {
     pub obstacle: Option<State>,
 }
 
-impl View {
+impl ClusterView {
     /// In the order of their names.
     pub fn contenders(&self, address: IpAddr) -> Vec<Contender<'_>> {
         let rules = rules(&self.cluster, &self.claims, address);
@@ -35,7 +35,7 @@ impl View {
                 Member { name, node: self.cluster.nodes.get(name).map(|node| &**node), profile: &report.profile };
             let refusal = report.get(address).map(|entry| entry.status.state).filter(|state| state.is_refusal());
             let (fitness, obstacle) = match (eligibility.of(member), refusal) {
-                // That no node can hold it says nothing about this one.
+                // `NoEligibleNode` describes the cluster, and does not say why this node is ineligible.
                 (Err(state), None | Some(State::NoEligibleNode | State::NoLocalEndpoint)) => (None, Some(state)),
                 (_, Some(refusal)) => (None, Some(refusal)),
                 (Ok(standing), None) if report.profile.cut_off.contains(&standing.link.name) => {

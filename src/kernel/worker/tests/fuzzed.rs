@@ -47,16 +47,14 @@ fn fuzzed_messages_are_read_or_ignored() {
     let is_notification = |kind, payload: &[u8]| {
         decode::notification(RawMessage { kind, flags: 0, sequence: 0, port: 0, payload }).is_some()
     };
-    for (kind, sample) in samples() {
-        assert!(is_notification(kind, &sample));
-        fuzz::run(|rng| {
-            let payload = fuzz::bytes(rng, &sample);
-            let mut objects = NextHopObjects::default();
-            objects.add(&payload);
-            let routes = UnicastRoute::parse(&payload).map(|route| route.for_choosing_a_link(&objects));
-            assert!(routes.unwrap_or_default().len() <= payload.len() / 8);
-            decode::ipv4_settings(&payload);
-            is_notification(kind, &payload)
-        });
-    }
+    let (kinds, samples): (Vec<_>, Vec<_>) = samples().into_iter().unzip();
+    assert!(kinds.iter().zip(&samples).all(|(kind, sample)| is_notification(*kind, sample)));
+    fuzz::run(&samples, |payload| {
+        let mut objects = NextHopObjects::default();
+        objects.add(payload);
+        let routes = UnicastRoute::parse(payload).map(|route| route.for_choosing_a_link(&objects));
+        assert!(routes.unwrap_or_default().len() <= payload.len() / 8);
+        decode::ipv4_settings(payload);
+        kinds.iter().filter(|kind| is_notification(**kind, payload)).count() > 0
+    });
 }
