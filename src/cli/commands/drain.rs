@@ -3,18 +3,18 @@
 use std::{collections::BTreeMap, net::IpAddr, process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail};
-use serde::de::IgnoredAny;
-use serde_json::json;
+use k8s_openapi::api::core::v1::Node;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
     moves::{MoveProgress, Remaining, has_left, too_slow},
     output::{addresses, some_of, tell},
+    requests,
     view::{ALL_KINDS, ClusterView, Contender, Live, Session},
 };
 use crate::{
     cli::{Cli, DrainFlags},
-    kubernetes::{client::escape, store::Kind},
+    kubernetes::store::Kind,
     model::{Name, node::DRAIN_ANNOTATION, state::State},
     placement::eligibility::Fitness,
 };
@@ -100,8 +100,8 @@ async fn mark(
     drained: bool,
     deadline: Instant,
 ) -> anyhow::Result<()> {
-    let patch = json!({ "metadata": { "annotations": { DRAIN_ANNOTATION: drained.then_some("true") } } });
-    let written = session.api.patch::<IgnoredAny>(&format!("/api/v1/nodes/{}", escape(node)), &patch).await;
+    let nodes = requests::dynamic::<Node>(&session.api, None);
+    let written = requests::annotate(&nodes, node, DRAIN_ANNOTATION, drained.then_some("true")).await;
     written.with_context(|| format!("cannot annotate the Node {node}"))?;
     while live.view.cluster.nodes.get(node).is_some_and(|node| (node.restriction == Some(State::Drained)) != drained) {
         let unseen =

@@ -12,6 +12,7 @@ mod migrate;
 mod moves;
 mod output;
 mod rebalance;
+mod requests;
 mod status;
 mod view;
 

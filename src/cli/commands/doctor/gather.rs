@@ -3,7 +3,6 @@
 use std::{fs, path::Path};
 
 use anyhow::Context;
-use serde_json::Value;
 
 use super::{
     facts::{AgentSettings, ApiFacts, DoctorFacts, HostFacts, Ipv4Settings},
@@ -12,7 +11,10 @@ use super::{
 use crate::{
     cli::{
         Cli, DoctorFlags,
-        commands::view::{ClusterView, Session},
+        commands::{
+            requests,
+            view::{ClusterView, Session},
+        },
     },
     kernel::{guard, worker},
     kubernetes::store::Kind,
@@ -90,21 +92,21 @@ async fn ask_cluster(cli: &Cli) -> anyhow::Result<(ApiFacts, ClusterView)> {
     ];
     let kinds: Vec<Kind> =
         kinds.into_iter().filter(|(resource, _)| may_list(*resource)).map(|(_, kind)| kind).collect();
+    let client = session.api.client();
     let (view, version, groups, containers) = tokio::join!(
         session.view(&kinds),
-        session.api.get::<Value>("/version"),
-        session.api.get::<Value>("/apis"),
+        requests::read(client.apiserver_version()),
+        requests::read(client.list_api_groups()),
         rivals::running_containers(&session)
     );
     let (version, groups) = (version.unwrap_or_default(), groups.unwrap_or_default());
-    let groups = groups["groups"].as_array().into_iter().flatten().filter_map(|group| group["name"].as_str());
     let api = ApiFacts {
         fault: None,
         url: session.api.url().to_string(),
-        version: version["gitVersion"].as_str().unwrap_or_default().to_owned(),
+        version: version.git_version,
         in_pod: std::env::var_os("KUBERNETES_SERVICE_HOST").is_some(),
         denied,
-        groups: groups.map(str::to_owned).collect(),
+        groups: groups.groups.into_iter().map(|group| group.name).collect(),
         containers,
     };
     Ok((api, view?))

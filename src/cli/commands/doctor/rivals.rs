@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::apps::v1::DaemonSet;
+use kube::api::{DynamicObject, ListParams};
 use serde_json::Value;
 
 use super::{
@@ -11,6 +13,7 @@ use super::{
 use crate::{
     cli::commands::{
         output::some_of,
+        requests,
         view::{Permission, Session},
     },
     model::{balancer::Class, state::State},
@@ -63,9 +66,10 @@ pub async fn running_containers(session: &Session) -> Option<Vec<Container>> {
     let list = Permission { verb: "list", group: "apps", resource: "daemonsets", ..Permission::default() };
     session.may(list).await.ok().filter(|allowed| *allowed)?;
     let mut running = Vec::new();
-    // The typed DaemonSet would add a quarter of a megabyte to every agent.
-    for set in session.list::<Value>("/apis/apps/v1/daemonsets").await.ok()? {
-        let name = format!("{}/{}", set["metadata"]["namespace"].as_str()?, set["metadata"]["name"].as_str()?);
+    // Decoding the typed DaemonSet would add a quarter of a megabyte to every agent.
+    let sets = requests::dynamic::<DaemonSet>(&session.api, None);
+    for DynamicObject { metadata, data: set, .. } in requests::list(&sets, ListParams::default()).await.ok()? {
+        let name = format!("{}/{}", metadata.namespace?, metadata.name?);
         // A DaemonSet is often stopped by a selector that matches no node.
         let is_stopped = !set["status"]["observedGeneration"].is_null() && set["status"]["desiredNumberScheduled"] == 0;
         let containers = set["spec"]["template"]["spec"]["containers"].as_array().filter(|_| !is_stopped);

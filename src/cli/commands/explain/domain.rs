@@ -1,9 +1,13 @@
 //! The cluster's DNS domain. No API object states it, so it is read from where it was configured.
 
 use futures::future::join_all;
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
-use crate::cli::commands::view::{Permission, Session};
+use crate::cli::commands::{
+    requests,
+    view::{Permission, Session},
+};
 
 /// ConfigMaps in `kube-system`, the most reliable first. Each comes with the keyword that precedes the domain.
 const SETTINGS: [(&str, &str); 4] = [
@@ -29,8 +33,11 @@ pub async fn find(session: &Session) -> Option<String> {
 async fn from_config_map(session: &Session, name: &str, word: &str) -> Option<String> {
     let get = Permission { verb: "get", group: "", resource: "configmaps", namespace: "kube-system", name };
     session.may(get).await.ok().filter(|allowed| *allowed)?;
-    let map: Value = session.api.get(&format!("/api/v1/namespaces/kube-system/configmaps/{name}")).await.ok()?;
-    map["data"].as_object()?.values().find_map(|text| domain_after(word, text.as_str()?))
+    let maps = requests::dynamic::<ConfigMap>(&session.api, Some("kube-system"));
+    requests::read(maps.get(name)).await.ok()?.data["data"]
+        .as_object()?
+        .values()
+        .find_map(|text| domain_after(word, text.as_str()?))
 }
 
 fn domain_after(word: &str, text: &str) -> Option<String> {

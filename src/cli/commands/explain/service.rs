@@ -7,15 +7,17 @@ use k8s_openapi::{
     api::{core::v1 as core, discovery::v1 as discovery},
     apimachinery::pkg::util::intstr::IntOrString,
 };
+use kube::api::ListParams;
 use serde::Serialize;
 
 use crate::{
     claims::claimed_by,
     cli::commands::{
+        requests,
         status::rows::WaitingRow,
         view::{ClusterView, Session},
     },
-    kubernetes::{client::escape, store::Kind},
+    kubernetes::store::Kind,
     model::{
         address::parse_address,
         balancer::Class,
@@ -62,10 +64,12 @@ pub struct EndpointDetails {
 
 impl ServiceDetails {
     pub async fn fetch(session: &Session, view: &ClusterView, service: &Service, domain: &str) -> anyhow::Result<Self> {
-        let (key, namespace, name) = (&service.key, escape(service.key.namespace()), escape(service.key.name()));
+        let (key, namespace, name) = (&service.key, service.key.namespace(), service.key.name());
         // This is a list request, because the agents' service account has the verb `list` and not `get`.
-        let path = format!("/api/v1/namespaces/{namespace}/services?fieldSelector=metadata.name%3D{name}");
-        let found: Vec<core::Service> = session.list(&path).await.with_context(|| format!("cannot read {key}"))?;
+        let services = kube::Api::namespaced(session.api.client(), namespace);
+        let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
+        let found: Vec<core::Service> =
+            requests::list(&services, by_name).await.with_context(|| format!("cannot read {key}"))?;
         let spec = found
             .into_iter()
             .next()
@@ -73,9 +77,11 @@ impl ServiceDetails {
             .with_context(|| format!("{key} has just been deleted"))?;
         let mut slices: Vec<discovery::EndpointSlice> = Vec::new();
         if view.cluster.has_listed(Kind::EndpointSlices) {
-            let selector = format!("labelSelector=kubernetes.io%2Fservice-name%3D{name}");
-            let path = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices?{selector}");
-            slices = session.list(&path).await.with_context(|| format!("cannot read the endpoints of {key}"))?;
+            let all = kube::Api::namespaced(session.api.client(), namespace);
+            let of_service = ListParams::default().labels(&format!("kubernetes.io/service-name={name}"));
+            slices = requests::list(&all, of_service)
+                .await
+                .with_context(|| format!("cannot read the endpoints of {key}"))?;
         }
         let endpoints: BTreeSet<_> = slices.iter().flat_map(|slice| &slice.endpoints).filter_map(endpoint).collect();
         let mut details = ServiceDetails {

@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use anyhow::{Context, bail};
-use serde::Deserialize;
+use k8s_openapi::api::core::v1 as core;
+use kube::{ResourceExt, api::ListParams};
 
 use crate::{
     claims::claimed_by,
@@ -11,6 +12,7 @@ use crate::{
         ExplainSubject,
         commands::{
             output::some_of,
+            requests,
             view::{ClusterView, Session},
         },
     },
@@ -94,24 +96,13 @@ fn names(services: &[&Service]) -> String {
 
 /// The store has no cluster IPs, and only recent servers can select by them.
 async fn owner_of_cluster_ip(session: &Session, address: IpAddr) -> anyhow::Result<Option<ServiceKey>> {
-    #[derive(Deserialize)]
-    struct Listed {
-        metadata: Metadata,
-        spec: Spec,
-    }
-    #[derive(Deserialize)]
-    struct Metadata {
-        namespace: String,
-        name: String,
-    }
-    #[derive(Deserialize)]
-    struct Spec {
-        #[serde(rename = "clusterIPs")]
-        cluster_ips: Vec<String>,
-    }
-    let all: Vec<Listed> = session.list("/api/v1/services").await.context("cannot list Services")?;
-    let owner = all.iter().find(|service| service.spec.cluster_ips.iter().any(|ip| parse_address(ip) == Ok(address)));
-    Ok(owner.map(|Listed { metadata, .. }| ServiceKey::new(&metadata.namespace, &metadata.name)))
+    let services = kube::Api::<core::Service>::all(session.api.client());
+    let all = requests::list(&services, ListParams::default()).await.context("cannot list Services")?;
+    let owner = all.iter().find(|service| {
+        let mut cluster_ips = service.spec.iter().flat_map(|spec| spec.cluster_ips.iter().flatten());
+        cluster_ips.any(|ip| parse_address(ip) == Ok(address))
+    });
+    Ok(owner.map(|service| ServiceKey::new(&service.namespace().unwrap_or_default(), &service.name_any())))
 }
 
 fn what_else(view: &ClusterView, address: IpAddr) -> String {

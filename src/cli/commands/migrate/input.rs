@@ -7,10 +7,15 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
+use k8s_openapi::api::core::v1::Service;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use serde_json::Value;
 
 use super::objects::Objects;
-use crate::kubernetes::client::{Api, ApiAccess, ApiError};
+use crate::{
+    cli::commands::requests,
+    kubernetes::client::{Api, ApiAccess, ApiError},
+};
 
 /// More than `kubectl get -o yaml` prints for ten thousand Services.
 const MOST_BYTES: u64 = 64 << 20;
@@ -31,20 +36,23 @@ pub fn from_files(files: &[PathBuf]) -> anyhow::Result<Objects> {
 pub async fn from_cluster(access: &ApiAccess) -> anyhow::Result<Objects> {
     let api = Api::new(access).await?;
     let mut objects = Objects::default();
-    for (kind, path) in [
-        ("IPAddressPool", "/apis/metallb.io/v1beta1/ipaddresspools"),
-        ("L2Advertisement", "/apis/metallb.io/v1beta1/l2advertisements"),
-        ("BGPAdvertisement", "/apis/metallb.io/v1beta1/bgpadvertisements"),
-        ("BGPPeer", "/apis/metallb.io/v1beta2/bgppeers"),
-        ("Service", "/api/v1/services"),
+    let metallb = |version, kind, plural| {
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk("metallb.io", version, kind), plural)
+    };
+    for resource in [
+        metallb("v1beta1", "IPAddressPool", "ipaddresspools"),
+        metallb("v1beta1", "L2Advertisement", "l2advertisements"),
+        metallb("v1beta1", "BGPAdvertisement", "bgpadvertisements"),
+        metallb("v1beta2", "BGPPeer", "bgppeers"),
+        ApiResource::erase::<Service>(&()),
     ] {
-        let mut items = Vec::new();
-        match api.list(path, |item| items.push(item.to_owned())).await {
+        let all = kube::Api::<DynamicObject>::all_with(api.client(), &resource);
+        let items = match requests::list(&all, ListParams::default()).await {
             Err(ApiError::Refused { code: 404, .. }) => continue,
-            listed => listed.with_context(|| format!("cannot list {kind}s"))?,
-        }
+            listed => listed.with_context(|| format!("cannot list {}s", resource.kind))?,
+        };
         for item in items {
-            objects.add(serde_json::from_str(item.get())?, Some(kind))?;
+            objects.add(serde_json::to_value(item)?, Some(&resource.kind))?;
         }
     }
     ensure!(!objects.pools.is_empty(), "the cluster has no IPAddressPool of MetalLB; to read manifests, use --file");

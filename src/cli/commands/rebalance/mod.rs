@@ -8,13 +8,13 @@ use std::{
 };
 
 use anyhow::Context;
-use serde::de::IgnoredAny;
-use serde_json::json;
+use k8s_openapi::api::coordination::v1::Lease;
 use tokio::time::Instant;
 
 use super::{
     moves::{Move, MoveProgress, Remaining, has_left, too_slow},
     output::{self, Cell, TextTable, addresses, tell},
+    requests,
     view::{ALL_KINDS, ClusterView, Live, Session},
 };
 use crate::{
@@ -119,8 +119,8 @@ fn obstacle(view: &ClusterView, Move { from, to, .. }: &Move) -> Option<String> 
 }
 
 async fn request_moves(session: &Session, holder: &str, request: Option<&str>) -> Result<(), ApiError> {
-    let patch = json!({ "metadata": { "annotations": { MOVES_ANNOTATION: request } } });
-    session.api.patch::<IgnoredAny>(&Role::State.path(&session.namespace, holder), &patch).await.map(drop)
+    let leases = requests::dynamic::<Lease>(&session.api, Some(&session.namespace));
+    requests::annotate(&leases, &Role::State.lease_name(holder), MOVES_ANNOTATION, request).await
 }
 
 async fn withdraw(session: &Session, asked: &BTreeSet<Name>) -> anyhow::Result<()> {

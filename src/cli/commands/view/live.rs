@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, bail};
-use serde::de::IgnoredAny;
+
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep, timeout, timeout_at},
@@ -101,7 +101,7 @@ impl<'a> Live<'a> {
         if self.expiries.values().all(|expiry| *expiry > now) {
             return false;
         }
-        if let Ok(Ok(IgnoredAny)) = timeout(2 * TICK, self.session.api.get("/version")).await {
+        if let Ok(Ok(_)) = timeout(2 * TICK, self.session.api.client().apiserver_version()).await {
             self.expiries.retain(|_, expiry| *expiry > now);
             return true;
         }

@@ -4,17 +4,25 @@ use std::{cell::RefCell, collections::BTreeSet};
 
 use anyhow::Context;
 use futures::future::try_join_all;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use k8s_openapi::api::{
+    authorization::v1::{
+        NonResourceAttributes, ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+    },
+    coordination::v1::Lease,
+};
+use kube::api::{ListParams, PostParams};
 
 use super::snapshot::ClusterView;
 use crate::{
     cli::{
         Cli,
-        commands::output::{some_of, tell},
+        commands::{
+            output::{some_of, tell},
+            requests,
+        },
     },
     kubernetes::{
-        client::{Api, ApiError, escape},
+        client::{Api, ApiError},
         leases,
         store::{Cluster, Kind, Update},
         watch::{self, Filter, Source},
@@ -79,35 +87,35 @@ impl Session {
         Ok(ClusterView::new(cluster.into_inner(), &self.namespace))
     }
 
-    /// Every item of a list. One that does not fit `T` is left out.
-    pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, ApiError> {
-        let mut items = Vec::new();
-        self.api.list(path, |item| items.extend(serde_json::from_str(item.get()).ok())).await?;
-        Ok(items)
-    }
-
     /// Asking first keeps denials out of the audit log, where they would look like an attack.
     pub async fn may(
         &self,
         Permission { verb, group, resource, namespace, name }: Permission<'_>,
     ) -> Result<bool, ApiError> {
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        let attributes = json!({
-            "verb": verb, "group": group, "resource": resource, "subresource": subresource,
-            "namespace": namespace, "name": name,
-        });
-        self.review(json!({ "resourceAttributes": attributes })).await
+        let attributes = ResourceAttributes {
+            verb: Some(verb.into()),
+            group: Some(group.into()),
+            resource: Some(resource.into()),
+            subresource: Some(subresource.into()),
+            namespace: Some(namespace.into()),
+            name: Some(name.into()),
+            ..Default::default()
+        };
+        self.review(SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() }).await
     }
 
     pub async fn may_get_path(&self, path: &str) -> Result<bool, ApiError> {
-        self.review(json!({ "nonResourceAttributes": { "verb": "get", "path": path } })).await
+        let attributes = NonResourceAttributes { verb: Some("get".into()), path: Some(path.into()) };
+        self.review(SelfSubjectAccessReviewSpec { non_resource_attributes: Some(attributes), ..Default::default() })
+            .await
     }
 
-    async fn review(&self, spec: Value) -> Result<bool, ApiError> {
-        let review =
-            json!({ "apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": spec });
-        let answer: Value = self.api.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review).await?;
-        Ok(answer["status"]["allowed"] == true)
+    async fn review(&self, spec: SelfSubjectAccessReviewSpec) -> Result<bool, ApiError> {
+        let (reviews, review) =
+            (kube::Api::all(self.api.client()), SelfSubjectAccessReview { spec, ..Default::default() });
+        let reply = requests::write(reviews.create(&PostParams::default(), &review)).await?;
+        Ok(reply.status.is_some_and(|status| status.allowed))
     }
 
     /// The namespaces that have our Leases, if ours has none and we may look.
@@ -121,13 +129,10 @@ impl Session {
             }
             _ => return Ok(Vec::new()),
         }
-        let selector = escape(&format!("{}={}", leases::ROLE_LABEL, leases::Role::Heartbeat.label()));
-        let heartbeats: Vec<Value> = self
-            .list(&format!("/apis/coordination.k8s.io/v1/leases?labelSelector={selector}"))
-            .await
-            .unwrap_or_default();
-        let found: BTreeSet<&str> =
-            heartbeats.iter().filter_map(|lease| lease["metadata"]["namespace"].as_str()).collect();
+        let selector = format!("{}={}", leases::ROLE_LABEL, leases::Role::Heartbeat.label());
+        let all = requests::dynamic::<Lease>(&self.api, None);
+        let heartbeats = requests::list(&all, ListParams::default().labels(&selector)).await.unwrap_or_default();
+        let found: BTreeSet<&str> = heartbeats.iter().filter_map(|lease| lease.metadata.namespace.as_deref()).collect();
         Ok(if found.contains(&*self.namespace) { Vec::new() } else { found.into_iter().map(str::to_owned).collect() })
     }
 }
