@@ -10,7 +10,7 @@ use super::{
     surroundings,
 };
 use crate::{
-    claims::Screen,
+    claims::AddressFilter,
     cli::{AgentFlags, ClusterFlags},
     kernel::{
         packet::PacketSockets,
@@ -51,7 +51,7 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
     info!(%node, "extip {} on {node}, with {} of its addresses already in place", env!("CARGO_PKG_VERSION"), found.len());
 
     let placement = Placement::new(placement_config(flags, &node));
-    let mut pipeline = Pipeline::new(node.clone(), placement, Screen::new(flags.allow.clone(), flags.mask));
+    let mut pipeline = Pipeline::new(node.clone(), placement, AddressFilter::new(flags.allow.clone(), flags.mask));
     pipeline.network_changed(network);
     for worker::Found { address, link, expires } in found {
         pipeline.tell(Event::Found { address, link, expires });

@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[derive(Debug)]
-pub struct Screen {
+pub struct AddressFilter {
     allowed: Vec<AddressRange>,
     mask4: u8,
     pub api_server: Vec<IpAddr>,
@@ -31,9 +31,9 @@ pub struct NodeAddress {
     mistaken: bool,
 }
 
-impl Screen {
+impl AddressFilter {
     pub fn new(allowed: Vec<AddressRange>, mask4: u8) -> Self {
-        Screen { allowed, mask4, api_server: Vec::new(), node_addresses: BTreeMap::new() }
+        AddressFilter { allowed, mask4, api_server: Vec::new(), node_addresses: BTreeMap::new() }
     }
 
     pub fn refusal(&self, address: IpAddr, network: &Network) -> Option<State> {

@@ -8,7 +8,7 @@ mod replies;
 mod requirements;
 mod summary;
 
-pub use filter::Screen;
+pub use filter::AddressFilter;
 pub use index::{Claims, claimed_by};
 pub use ports::open_ports;
 pub use replies::replies;

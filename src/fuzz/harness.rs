@@ -23,10 +23,10 @@ const TOKENS: &[&str] = &[
 
 /// A few changes to a valid sample. Wholly random input would almost never get past a parser's first check.
 #[derive(Debug, TypeGenerator)]
-pub struct Edits(#[generator(produce::<Vec<(u16, Edit)>>().with().len(1usize..=2))] Vec<(u16, Edit)>);
+pub struct Edits(#[generator(produce::<Vec<(u16, ByteEdit)>>().with().len(1usize..=2))] Vec<(u16, ByteEdit)>);
 
 #[derive(Debug, TypeGenerator)]
-enum Edit {
+enum ByteEdit {
     FlipBit(u8),
     Overwrite(u8),
     Insert { token: u8 },
@@ -42,15 +42,15 @@ impl Edits {
             let (start, size) = (usize::from(*position) % (bytes.len() + 1), bytes.len());
             let span = |length: u8| start..size.min(start + 1 + usize::from(length % 16));
             match *edit {
-                Edit::FlipBit(bit) => bytes[span(0)].iter_mut().for_each(|byte| *byte ^= 1 << (bit % 8)),
-                Edit::Overwrite(byte) => bytes[span(0)].fill(byte),
-                Edit::Insert { token } => _ = bytes.splice(start..start, pick(token, TOKENS).bytes()),
-                Edit::Remove { length } => _ = bytes.drain(span(length)),
-                Edit::Repeat { length, times } => {
+                ByteEdit::FlipBit(bit) => bytes[span(0)].iter_mut().for_each(|byte| *byte ^= 1 << (bit % 8)),
+                ByteEdit::Overwrite(byte) => bytes[span(0)].fill(byte),
+                ByteEdit::Insert { token } => _ = bytes.splice(start..start, pick(token, TOKENS).bytes()),
+                ByteEdit::Remove { length } => _ = bytes.drain(span(length)),
+                ByteEdit::Repeat { length, times } => {
                     let copies = bytes[span(length)].repeat(times.into());
                     bytes.splice(start..start, copies);
                 }
-                Edit::Truncate => bytes.truncate(start),
+                ByteEdit::Truncate => bytes.truncate(start),
             }
         }
         bytes

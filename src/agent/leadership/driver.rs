@@ -96,7 +96,7 @@ impl Leadership {
     pub fn network_changed(&mut self, pipeline: &Pipeline) {
         self.candidate
             .allocator
-            .set_surroundings(&pipeline.placement.view().network().links, &pipeline.screen.api_server);
+            .set_surroundings(&pipeline.placement.view().network().links, &pipeline.address_filter.api_server);
     }
 
     pub fn address_checked(&mut self, cluster: &Cluster, address: IpAddr, answer: Option<Mac>) {

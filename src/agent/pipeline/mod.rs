@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::surroundings::Fact;
 use crate::{
-    claims::{self, Claims, Screen},
+    claims::{self, AddressFilter, Claims},
     kernel::worker::WorkerUpdate,
     kubernetes::store::{Change, Cluster, Kind},
     model::{Name, network::Network, state::State},
@@ -21,7 +21,7 @@ pub struct Pipeline {
     pub cluster: Cluster,
     pub claims: Claims,
     pub placement: Placement,
-    pub screen: Screen,
+    pub address_filter: AddressFilter,
     pub now: Moment,
     /// Seconds since 1970.
     pub wall_clock: u32,
@@ -36,12 +36,12 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(node: Name, placement: Placement, screen: Screen) -> Self {
+    pub fn new(node: Name, placement: Placement, address_filter: AddressFilter) -> Self {
         Pipeline {
             cluster: Cluster::default(),
             claims: Claims::default(),
             placement,
-            screen,
+            address_filter,
             now: Moment::START,
             wall_clock: 0,
             touched: Vec::new(),
@@ -130,8 +130,8 @@ impl Pipeline {
             }
             Fact::ApiServer(addresses) => {
                 self.knows_api_server = true;
-                let before = BTreeSet::from_iter(std::mem::replace(&mut self.screen.api_server, addresses));
-                self.reconsider(&before ^ &self.screen.api_server.iter().copied().collect());
+                let before = BTreeSet::from_iter(std::mem::replace(&mut self.address_filter.api_server, addresses));
+                self.reconsider(&before ^ &self.address_filter.api_server.iter().copied().collect());
             }
         }
         self.try_to_sync();
@@ -148,11 +148,11 @@ impl Pipeline {
     }
 
     pub fn network_changed(&mut self, network: Network) {
-        let screened_by = |network: &Network| -> Vec<_> {
+        let filter_inputs = |network: &Network| -> Vec<_> {
             let links = network.links.iter().filter(|link| !link.addresses.is_empty() || !link.gateways.is_empty());
             links.map(|link| (link.addresses.clone(), link.gateways.clone())).collect()
         };
-        let matters = screened_by(&network) != screened_by(self.placement.view().network());
+        let matters = filter_inputs(&network) != filter_inputs(self.placement.view().network());
         self.tell(Event::Network(network));
         if matters {
             self.want_all();
@@ -201,10 +201,11 @@ impl Pipeline {
     }
 
     fn learn_node_addresses(&mut self) {
-        let changed =
-            self.screen.learn_nodes(&self.cluster, |address, node| self.placement.view().is_mistaken_by(node, address));
+        let changed = self
+            .address_filter
+            .learn_nodes(&self.cluster, |address, node| self.placement.view().is_mistaken_by(node, address));
         for &address in changed.iter().filter(|address| self.claims.is_claimed(**address)) {
-            if let Some(mistake) = self.screen.mistaken(address) {
+            if let Some(mistake) = self.address_filter.mistaken(address) {
                 let (node, setting) = (&mistake.node, mistake.source.setting_to_pin());
                 warn!(
                     "Node {node} reports {address} as its own, but it is a Service's and we keep serving it; pin {setting}"
@@ -241,8 +242,10 @@ impl Pipeline {
             return;
         }
         let proxied = self.claims.services(&self.cluster, address).any(|service| service.is_proxied());
-        let refusal =
-            self.screen.refusal(address, self.placement.view().network()).or((!proxied).then_some(State::NotProxied));
+        let refusal = self
+            .address_filter
+            .refusal(address, self.placement.view().network())
+            .or((!proxied).then_some(State::NotProxied));
         self.tell(Event::Wanted(
             address,
             refusal.map_or_else(|| Ok(claims::rules(&self.cluster, &self.claims, address)), Err),

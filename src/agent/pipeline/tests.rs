@@ -176,7 +176,7 @@ impl Bench {
 
 fn start(kernel: &BTreeSet<IpAddr>) -> Pipeline {
     let config = Config::for_tests(Mode::EveryNode);
-    let mut pipeline = Pipeline::new("n1".into(), Placement::new(config), Screen::new(Vec::new(), 32));
+    let mut pipeline = Pipeline::new("n1".into(), Placement::new(config), AddressFilter::new(Vec::new(), 32));
     pipeline.network_changed(Network {
         links: vec![Link { index: 1, named: true, carrier: true, ..Link::default() }],
         ..Network::default()

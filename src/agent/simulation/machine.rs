@@ -13,7 +13,7 @@ use crate::{
         surroundings::Fact,
         turn::{Output, Turns},
     },
-    claims::Screen,
+    claims::AddressFilter,
     kernel::worker::WorkerUpdate,
     kubernetes::store::Update,
     model::{Name, frame::Frame, network::LinkIndex, report::Report, state::State},
@@ -86,7 +86,7 @@ impl Machine {
             heartbeat_period: HEARTBEAT,
             passive: false,
         };
-        let mut pipeline = Pipeline::new(self.name.clone(), Placement::new(config), Screen::new(Vec::new(), 32));
+        let mut pipeline = Pipeline::new(self.name.clone(), Placement::new(config), AddressFilter::new(Vec::new(), 32));
         pipeline.network_changed(self.kernel.network.clone());
         for (address, bound) in &self.kernel.addresses {
             pipeline.tell(Event::Found { address: *address, link: bound.link, expires: bound.expires_at.is_some() });
