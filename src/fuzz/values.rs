@@ -33,7 +33,7 @@ pub fn report() -> Value {
 }
 
 pub fn frame_samples() -> Vec<Vec<u8>> {
-    let mut frames = Vec::from(codec::tests::samples());
+    let mut frames = codec::tests::samples();
     for address in ["198.51.100.7", "2001:db8::7"].map(|address| address.parse::<IpAddr>().unwrap()) {
         for body in [Body::Echo { source: address, target: address }, Body::Reply { address, requester: Some(address) }]
         {
