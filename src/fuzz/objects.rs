@@ -11,10 +11,11 @@ use crate::{
     kubernetes::{
         election,
         leases::{self, Role},
+        manifest::CONDITION,
         store::{Cluster, Kind, Object, Update},
         watch::{Filter, Source},
     },
-    model::{address_set::Family, balancer::CONDITION},
+    model::address_set::Family,
     observe::webhooks::progress,
 };
 

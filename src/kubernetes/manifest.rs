@@ -1,9 +1,13 @@
-//! The manifest of a Service that webhooks carry, and the annotations that we write on it.
+//! The manifest of a Service that webhooks carry, and the names that we use in it.
 
 use serde_json::{Value, json};
 
 use crate::support::hash::{hash_text, mix};
 
+/// Our `loadBalancerClass`.
+pub const CLASS: &str = "extip.io/extip";
+/// The type of the condition that is our only record of an assignment.
+pub const CONDITION: &str = "extip.io/Assigned";
 pub const HOLDERS_ANNOTATION: &str = "extip.io/holders";
 pub const PORTS_ANNOTATION: &str = "extip.io/ports";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

@@ -11,10 +11,11 @@ use serde_json::{Value, json};
 
 use super::{
     client::{Api, ApiError, Collection},
+    manifest::CONDITION,
     watch::{POOLS_PATH, PoolSpec},
 };
 use crate::model::{
-    balancer::{CONDITION, Grant, Record},
+    balancer::{Grant, Record},
     pool::PoolStatus,
     service::ServiceKey,
 };

@@ -6,10 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Name, address::parse_address, address_set::Family, pool::Pool, selector::Labels};
 
-pub const CLASS: &str = "extip.io/extip";
-/// The type of the condition that is our only record of an assignment.
-pub const CONDITION: &str = "extip.io/Assigned";
-
 /// Also kept for a Service of another type, until our condition is gone from it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Balancer {

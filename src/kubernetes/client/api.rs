@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use http::{Method, Request, header};
+use http::Request;
 use http_body_util::BodyExt;
 use kube::client::Body;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
@@ -76,60 +76,23 @@ impl Api {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
-        decode(&self.exchange(request(Method::GET, path)?, READ_DEADLINE).await?)
+        decode(&self.exchange(get_request(path)?, READ_DEADLINE).await?)
     }
 
     /// `after` is the previous page's `next_page`, or empty.
     pub async fn page(&self, path: &str, after: &str) -> Result<Page, ApiError> {
         let path = with_query(path, &format!("limit={PAGE_SIZE}&continue={}", escape(after)));
-        Ok(Page { body: self.exchange(request(Method::GET, &path)?, READ_DEADLINE).await? })
+        Ok(Page { body: self.exchange(get_request(&path)?, READ_DEADLINE).await? })
     }
 
     /// The cheapest list that gives a collection's current revision and size.
     pub async fn first_item(&self, path: &str) -> Result<Page, ApiError> {
-        Ok(Page { body: self.exchange(request(Method::GET, &with_query(path, "limit=1"))?, HEAD_DEADLINE).await? })
-    }
-
-    /// Hands over every item of a list, a page at a time.
-    pub async fn list(&self, path: &str, mut each: impl FnMut(&RawValue)) -> Result<(), ApiError> {
-        let mut after = String::new();
-        loop {
-            let page = self.page(path, &after).await?;
-            let listing = page.listing()?;
-            listing.items.into_iter().flatten().for_each(&mut each);
-            after = listing.metadata.next_page;
-            if after.is_empty() {
-                return Ok(());
-            }
-        }
-    }
-
-    pub async fn create<T: DeserializeOwned>(&self, collection: &str, object: &impl Serialize) -> Result<T, ApiError> {
-        self.write(Method::POST, collection, "application/json", object).await
-    }
-
-    /// A JSON merge patch. A `metadata.resourceVersion` in it makes it conditional.
-    pub async fn patch<T: DeserializeOwned>(&self, path: &str, patch: &impl Serialize) -> Result<T, ApiError> {
-        self.write(Method::PATCH, path, "application/merge-patch+json", patch).await
+        Ok(Page { body: self.exchange(get_request(&with_query(path, "limit=1"))?, HEAD_DEADLINE).await? })
     }
 
     /// Starts a request whose answer never ends; the caller bounds the time after its head.
     pub async fn stream(&self, path: &str) -> Result<Body, ApiError> {
-        timeout(HEAD_DEADLINE, self.send(request(Method::GET, path)?)).await.unwrap_or(Err(ApiError::Silent))
-    }
-
-    pub async fn write<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        content_type: &str,
-        body: &impl Serialize,
-    ) -> Result<T, ApiError> {
-        let body = serde_json::to_vec(body).map_err(|error| ApiError::failed(&error))?;
-        // We would not read the warnings, and looking for them costs the server another pass over each write.
-        let path = with_query(path, "fieldManager=extip&fieldValidation=Ignore");
-        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type).body(body);
-        decode(&self.exchange(request.map_err(|error| ApiError::failed(&error))?, WRITE_DEADLINE).await?)
+        timeout(HEAD_DEADLINE, self.send(get_request(path)?)).await.unwrap_or(Err(ApiError::Silent))
     }
 
     pub(super) async fn exchange(&self, request: Request<Vec<u8>>, deadline: Duration) -> Result<Vec<u8>, ApiError> {
@@ -153,8 +116,8 @@ impl Page {
     }
 }
 
-fn request(method: Method, path: &str) -> Result<Request<Vec<u8>>, ApiError> {
-    Request::builder().method(method).uri(path).body(Vec::new()).map_err(|error| ApiError::failed(&error))
+fn get_request(path: &str) -> Result<Request<Vec<u8>>, ApiError> {
+    Request::get(path).body(Vec::new()).map_err(|error| ApiError::failed(&error))
 }
 
 pub fn with_query(path: &str, query: &str) -> String {

@@ -51,17 +51,9 @@ impl Role {
             None => format!("extip-{}-{node}", self.label()),
         }
     }
-
-    pub fn path(self, namespace: &str, node: &str) -> String {
-        format!("{}/{}", collection_path(namespace), escape(&self.lease_name(node)))
-    }
-}
-
-pub fn collection_path(namespace: &str) -> String {
-    format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", escape(namespace))
 }
 
 /// Leaves out other programs' Leases in the same namespace.
 pub fn ours_path(namespace: &str) -> String {
-    format!("{}?labelSelector={}", collection_path(namespace), escape(ROLE_LABEL))
+    format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases?labelSelector={}", escape(namespace), escape(ROLE_LABEL))
 }

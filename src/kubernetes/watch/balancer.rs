@@ -10,9 +10,10 @@ use super::{
     names::Names,
 };
 use crate::{
+    kubernetes::manifest::{CLASS, CONDITION},
     model::{
         address::parse_address,
-        balancer::{Balancer, CLASS, CONDITION, Class, Families, Record, Request, Sharing, Stack, Trouble},
+        balancer::{Balancer, Class, Families, Record, Request, Sharing, Stack, Trouble},
         limits::ADDRESSES_PER_SERVICE,
     },
     support::{

@@ -6,10 +6,9 @@ use k8s_openapi::api::coordination::v1::LeaseSpec;
 use serde::Deserialize;
 
 use super::metadata::{RawMetadata, parse};
-use crate::kubernetes::election::LeaderLease;
 use crate::{
     kubernetes::{
-        election,
+        election::{self, LeaderLease},
         leases::{self, Role, StaleReport, format},
         store::{Object, Published},
     },

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::objects::Objects;
 use crate::{
-    kubernetes::watch::PoolSpec,
-    model::{address::parse_address, balancer::CLASS},
+    kubernetes::{manifest::CLASS, watch::PoolSpec},
+    model::address::parse_address,
 };
 
 /// Each Service with the value of the annotation that pins its addresses.
