@@ -32,11 +32,12 @@ pub struct Journal {
     interfaces: Vec<Name>,
     logged: BTreeSet<(IpAddr, &'static str)>,
     logged_since: Instant,
+    echo_was_blocked: bool,
 }
 
 impl Journal {
     pub fn new(dry_run: bool, interfaces: Vec<Name>) -> Self {
-        Journal { dry_run, interfaces, logged: BTreeSet::new(), logged_since: Instant::now() }
+        Journal { dry_run, interfaces, logged: BTreeSet::new(), logged_since: Instant::now(), echo_was_blocked: false }
     }
 
     pub fn log(&mut self, action: &Action, pipeline: &Pipeline) {
@@ -46,7 +47,11 @@ impl Journal {
             Action::Changed { address, ref status, was_held, published } => {
                 self.changed(address, status.as_deref(), was_held, published, pipeline)
             }
+            // A node that is cut off has said so once, and is expected to lose its addresses.
+            Action::Conflict { .. } if pipeline.placement.view().is_cut_off() => {}
             Action::Conflict { address, mac } if self.is_first(address, "conflict") => conflict(address, mac, pipeline),
+            // Under a firewall's rate limit, echo works and fails by turns.
+            Action::Notice(Notice::EchoBlocked { .. }) if std::mem::replace(&mut self.echo_was_blocked, true) => {}
             Action::Notice(ref notice) => log_notice(notice),
             _ => {}
         }

@@ -6,8 +6,8 @@ use tokio::{sync::mpsc, time::Instant};
 use tracing::info;
 
 use super::{
-    Agent, Background, Journal, Leadership, Monitoring, Pipeline, Reporter, Turns, Watches, heap, setup::Setup,
-    surroundings,
+    background::Background, event_loop::Agent, heap, journal::Journal, leadership::Leadership, monitoring::Monitoring,
+    pipeline::Pipeline, reporter::Reporter, setup::Setup, surroundings, turn::Turns, watches::Watches,
 };
 use crate::{
     claims::AddressFilter,

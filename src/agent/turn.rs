@@ -104,6 +104,7 @@ fn output_for(pipeline: &Pipeline, action: Action) -> Output {
             Output::Order(Order::Adjust(binding(pipeline, address, link, expires)))
         }
         Action::Unbind(address) => Output::Order(Order::Unbind(address)),
+        Action::Unfence => Output::Order(Order::Unfence),
         Action::Send(link, frame) => Output::Send(link, frame),
         news => Output::News(news),
     }

@@ -19,7 +19,7 @@ use crate::{
     kernel::packet::codec,
     kubernetes::leases::format,
     model::{
-        frame::{Body, Claim, Frame, Tag},
+        frame::{Body, Claim, Frame, NodeId, Tag},
         limits::ADDRESSES_PER_NODE,
         mac::Mac,
         state::State,
@@ -28,6 +28,7 @@ use crate::{
         Config, Event, Mode,
         fixtures::{LINK, OWN_MAC, TestNode},
     },
+    support::hash::hash_text,
 };
 
 /// Each `u8` chooses one of a few values.
@@ -55,6 +56,7 @@ enum FuzzedEvent {
         to: u8,
         body: u8,
         tag: u8,
+        node: u8,
     },
 }
 
@@ -76,7 +78,7 @@ impl FuzzedEvent {
             Self::EditedFrame { sample, ref edits } => {
                 Event::Heard(LINK, codec::decode(&edits.apply(&frames[usize::from(sample) % frames.len()]))?)
             }
-            Self::EdgeFrame { address, term, cut_off, from, to, body, tag } => {
+            Self::EdgeFrame { address, term, cut_off, from, to, body, tag, node } => {
                 let address = pick(address, addresses);
                 let claim = Claim { term: pick(term, &[0, 1, u32::MAX - 1, u32::MAX]), cut_off };
                 let reply = Body::Reply { address, requester: None };
@@ -85,7 +87,11 @@ impl FuzzedEvent {
                     from: pick(from, &[codec::tests::samples()[0].from, OWN_MAC, Mac::BROADCAST, Mac::default()]),
                     to: pick(to, &[OWN_MAC, Mac::BROADCAST]),
                     body: pick(body, &[Body::Announcement { address }, reply, request, Body::EchoReply]),
-                    tag: pick(tag, &[None, Some(Tag::Agent), Some(Tag::Yielded), Some(Tag::Claim(claim))]),
+                    tag: pick(
+                        tag,
+                        &[None, Some(Tag::Agent), Some(Tag::Yielded), Some(Tag::Claim(claim)), Some(Tag::Fence)],
+                    ),
+                    node: NodeId::new(pick(node, &[0, 1, hash_text("n1") as u32, hash_text("n2") as u32])),
                 };
                 Event::Heard(LINK, frame)
             }

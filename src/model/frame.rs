@@ -4,6 +4,9 @@ use std::net::IpAddr;
 
 use super::mac::Mac;
 
+/// The low half of the hash of a node's name. It stays the same when the node's MACs and addresses change.
+pub type NodeId = std::num::NonZeroU32;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame {
     pub from: Mac,
@@ -12,6 +15,8 @@ pub struct Frame {
     pub body: Body,
     /// Set if an agent sent it. Kernels and other programs send none, and ignore it.
     pub tag: Option<Tag>,
+    /// The sender of a tagged frame, or the target of an echo, whose reply repeats it. extip 0.1 sends none.
+    pub node: Option<NodeId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +49,8 @@ pub enum Tag {
     Claim(Claim),
     /// The sender has let the address go; whoever holds it should announce it again.
     Yielded,
+    /// The receiver's kernel must stop replying for the address, unless an agent runs there and objects.
+    Fence,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

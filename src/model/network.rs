@@ -35,6 +35,9 @@ pub struct Link {
     pub ports: Vec<Name>,
     /// Set on Ethernet links that speak ARP; unset on loopback, NOARP and tunnel devices.
     pub mac: Option<Mac>,
+    /// The MACs of a bond's ports. In balance-alb and balance-tlb mode it sends from those too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub port_macs: Vec<Mac>,
     pub loopback: bool,
     /// Up, and able to pass frames.
     pub carrier: bool,
@@ -107,6 +110,10 @@ impl Link {
     pub fn subnet_of(&self, address: IpAddr) -> Option<u8> {
         let subnets = self.addresses.iter().chain(&self.routes);
         subnets.filter(|subnet| subnet.contains(address)).map(IpNetwork::prefix).max()
+    }
+
+    pub fn macs(&self) -> impl Iterator<Item = Mac> {
+        self.mac.into_iter().chain(self.port_macs.iter().copied())
     }
 
     pub fn is_called(&self, name: &Name) -> bool {

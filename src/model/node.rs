@@ -13,6 +13,8 @@ pub struct Node {
     pub addresses: Vec<(IpAddr, AddressSource)>,
     /// Why the node should take no new address, or give up those it has.
     pub restriction: Option<State>,
+    /// Its Ready condition is not True. `restriction` may name something graver.
+    pub is_not_ready: bool,
 }
 
 /// Who says that an address is a node's own.

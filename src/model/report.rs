@@ -26,10 +26,28 @@ pub struct Profile {
     /// The links that could carry an address.
     pub links: Vec<Link>,
     pub proxy_healthy: bool,
+    #[serde(skip_serializing_if = "Forwarding::is_unknown")]
+    pub forwarding: Forwarding,
     /// Links on which the node hears no one. What it holds there yields to any other claim.
     pub cut_off: Vec<Name>,
     /// Peers that are alive but do not answer its echoes.
     pub echo_blocked: Vec<Name>,
+}
+
+/// Whether the node forwards Services' traffic, judged by connections to the cluster IP of the API server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Forwarding {
+    Works,
+    /// The first checks have failed, and too few have been made to be sure.
+    Unproven,
+    /// The checks fail, although the node has or had a service proxy.
+    Broken,
+    /// The checks fail, and no service proxy has been seen on the node.
+    NoProxy,
+    /// No check has had a result, or the agent makes none.
+    #[default]
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -42,12 +60,15 @@ pub struct Status {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
     /// For `Offered` the successor, for `InUse` the MAC that answers, for `BindFailed` the error.
-    /// For `Held`, the MAC of a stranger that claims the address too.
+    /// For `Held`, the MAC of a foreign host that claims the address too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<Name>,
     /// Held by every node, so that a second holder is no conflict.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub every_node: bool,
+    /// The node holds the address, although another node reports a claim that is at least as late.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub duplicate: bool,
 }
 
 /// One address in a report.
@@ -163,9 +184,19 @@ impl<'a> ReportBuilder<'a> {
     }
 }
 
+impl Forwarding {
+    pub fn is_unknown(&self) -> bool {
+        *self == Forwarding::Unknown
+    }
+
+    pub fn fails(self) -> bool {
+        matches!(self, Forwarding::Broken | Forwarding::NoProxy)
+    }
+}
+
 impl Status {
     pub fn of(state: State) -> Self {
-        Status { state, interface: None, cause: None, detail: None, every_node: false }
+        Status { state, interface: None, cause: None, detail: None, every_node: false, duplicate: false }
     }
 }
 

@@ -74,6 +74,7 @@ states! {
     Cordoned: "the node is cordoned", "run kubectl uncordon";
     NotReady: "the node is not Ready", "check its kubelet and CNI";
     NoProxy: "the node's kube-proxy is not healthy", "check kube-proxy on that node";
+    NotForwarding: "the node does not forward Services' traffic", "check kube-proxy, or what replaces it, on that node";
     NetworkUnavailable: "the node's network is unavailable", "check its CNI";
     Excluded: "the node is labelled node.kubernetes.io/exclude-from-external-load-balancers", "remove the label";
     Drained: "the node is annotated extip.io/drain", "run extip undrain";
@@ -120,7 +121,7 @@ pub enum Cause {
     Restored,
     /// Its holder stopped answering or lost its link.
     NodeLost,
-    /// Its holder's agent was gone and the address expired.
+    /// Its holder's agent was gone, and the address expired or was fenced.
     AgentLost,
     /// Its holder was told to hand over, or no longer suits it.
     Drained,
@@ -128,6 +129,8 @@ pub enum Cause {
     Endpoints,
     Preferred,
     Rebalanced,
+    /// Its holder did not forward Services' traffic.
+    NotForwarding,
     /// Reported by a newer agent.
     #[serde(other)]
     Unknown,
@@ -141,11 +144,12 @@ impl Cause {
             Cause::Adopted => "it was on the interface when the agent started",
             Cause::Restored => "it had been removed from the interface",
             Cause::NodeLost => "its previous holder stopped answering, or let it go",
-            Cause::AgentLost => "it expired on its previous holder, whose agent was gone",
+            Cause::AgentLost => "the agent of its previous holder was gone",
             Cause::Drained => "its previous holder was drained, or no longer suits it",
             Cause::Endpoints => "its local endpoints moved",
             Cause::Preferred => "its Service prefers this node",
             Cause::Rebalanced => "extip rebalance moved it",
+            Cause::NotForwarding => "its previous holder did not forward Services' traffic",
             Cause::Unknown => "of a cause that only a newer extip knows",
         }
     }

@@ -25,8 +25,15 @@ use crate::{
     },
 };
 
-const MOVES: [Cause; 6] =
-    [Cause::NodeLost, Cause::AgentLost, Cause::Drained, Cause::Endpoints, Cause::Preferred, Cause::Rebalanced];
+const MOVES: [Cause; 7] = [
+    Cause::NodeLost,
+    Cause::AgentLost,
+    Cause::Drained,
+    Cause::Endpoints,
+    Cause::Preferred,
+    Cause::Rebalanced,
+    Cause::NotForwarding,
+];
 const SECONDS: [f64; 13] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 1.0, 3.0, 10.0, 30.0];
 
 type Labels = Vec<(&'static str, String)>;

@@ -84,6 +84,7 @@ fn because(cause: Cause) -> Option<String> {
         Cause::AgentLost => "its holder's agent was gone",
         Cause::Drained => "its holder was drained or no longer suits it",
         Cause::Endpoints => "its local endpoints moved",
+        Cause::NotForwarding => "its holder did not forward Services' traffic",
         Cause::Preferred => "a preferred node can hold it",
         Cause::Rebalanced => "extip rebalance asked for it",
         Cause::New | Cause::Adopted | Cause::Restored | Cause::Unknown => return None,

@@ -15,7 +15,7 @@ const SPARE_ROOM: usize = 256;
 
 #[derive(Default)]
 pub struct Addresses {
-    rows: CompactMap<IpAddr, Box<Row>>,
+    rows: CompactMap<IpAddr, Box<TableRow>>,
     /// Each row's `next_review`, in order. An entry may outlive its row.
     schedule: BTreeSet<(Moment, IpAddr)>,
     /// Addresses that have had an input since their last review.
@@ -26,7 +26,7 @@ pub struct Addresses {
     pass_again: bool,
 }
 
-pub struct Row {
+pub struct TableRow {
     pub address: AddressState,
     /// Unset before its first review.
     pub status: Option<Arc<Status>>,
@@ -44,11 +44,11 @@ impl Addresses {
         self.rows.get(&ip).map(|row| &row.address)
     }
 
-    pub fn row_mut(&mut self, ip: IpAddr) -> Option<&mut Row> {
+    pub fn row_mut(&mut self, ip: IpAddr) -> Option<&mut TableRow> {
         self.rows.get_mut(&ip).map(|row| &mut **row)
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = (IpAddr, &Row)> {
+    pub fn rows(&self) -> impl Iterator<Item = (IpAddr, &TableRow)> {
         self.rows.iter().map(|(ip, row)| (ip, &**row))
     }
 
@@ -64,12 +64,13 @@ impl Addresses {
 
     pub fn insert(&mut self, ip: IpAddr, address: AddressState) {
         let (queued, next_review) = (Queued::default(), Moment::NEVER);
-        let row = Row { address, status: None, published: false, since: 0, queued, next_review, is_changed: false };
+        let row =
+            TableRow { address, status: None, published: false, since: 0, queued, next_review, is_changed: false };
         self.rows.insert(ip, Box::new(row));
         self.review_soon(ip);
     }
 
-    pub fn remove(&mut self, ip: IpAddr) -> Option<Box<Row>> {
+    pub fn remove(&mut self, ip: IpAddr) -> Option<Box<TableRow>> {
         self.rows.remove(&ip)
     }
 

@@ -9,11 +9,13 @@ use super::{
     local::LocalNode,
     membership::{Membership, PeerId},
     ranking::{Ranking, rank},
+    removals::Removals,
     time::Moment,
     timers::Timers,
 };
 use crate::model::{
     Name,
+    mac::Mac,
     network::{Link, choose_link},
     rules::Rules,
 };
@@ -27,6 +29,7 @@ pub struct Context {
     pub membership: Membership,
     pub detector: Detector,
     pub pacer: Pacer,
+    pub removals: Removals,
     /// What `extip rebalance` asks this node to hand over, and to whom.
     pub moves: BTreeMap<IpAddr, Name>,
     /// How many addresses this node holds.
@@ -44,6 +47,7 @@ impl Context {
             membership: Membership::new(config.node, config.heartbeat_period),
             detector: Detector::new(timers),
             pacer: Pacer::new(config.announce_rate),
+            removals: Removals::default(),
             moves: BTreeMap::new(),
             held: 0,
         }
@@ -52,6 +56,11 @@ impl Context {
     /// The link that this node would hold an address on.
     pub fn link_for(&self, address: IpAddr, rules: &Rules) -> Option<&Link> {
         choose_link(&self.local.profile().links, address, &rules.interfaces)
+    }
+
+    /// A peer's MAC on the link that it would hold an address on.
+    pub fn mac_of(&self, peer: PeerId, address: IpAddr, rules: &Rules) -> Option<Mac> {
+        self.membership.peer(peer)?.mac_for(address, rules)
     }
 
     /// Echoes judge the peers only for an address that one node holds, on a link where we can send them.

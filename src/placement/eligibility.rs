@@ -6,7 +6,7 @@ use crate::model::{
     endpoints::Health,
     network::{Link, choose_link},
     node::Node,
-    report::Profile,
+    report::{Forwarding, Profile},
     rules::{Locality, Rules},
     selector::Labels,
     state::{Cause, State},
@@ -21,12 +21,13 @@ pub struct Member<'a> {
     pub profile: &'a Profile,
 }
 
-/// The rules for one address. Two of them depend on what the other members are like.
+/// The rules for one address. Three of them depend on what the other members are like.
 pub struct Eligibility<'a> {
     address: IpAddr,
     rules: &'a Rules,
     any_on_subnet: bool,
     any_proxy: bool,
+    any_forwards: bool,
 }
 
 /// A member that can hold the address.
@@ -54,6 +55,8 @@ pub enum Willingness {
     Keeps,
     /// It gives up what it has, as a drained node does.
     HandsOver,
+    /// It gives up what it has even to a drained node, because clients get no service here.
+    CannotServe,
 }
 
 impl<'a> Eligibility<'a> {
@@ -63,7 +66,14 @@ impl<'a> Eligibility<'a> {
                 .is_some_and(|link| link.subnet_of(address).is_some())
         };
         let any_on_subnet = profiles.clone().any(on_subnet);
-        Eligibility { address, rules, any_on_subnet, any_proxy: profiles.any(|profile| profile.proxy_healthy) }
+        let any_forwards = profiles.clone().any(|profile| profile.forwarding == Forwarding::Works);
+        Eligibility {
+            address,
+            rules,
+            any_on_subnet,
+            any_forwards,
+            any_proxy: profiles.any(|profile| profile.proxy_healthy),
+        }
     }
 
     /// The error is why the member cannot hold the address at all.
@@ -89,10 +99,15 @@ impl<'a> Eligibility<'a> {
                 nodes[found.map_err(|_| State::NoLocalEndpoint)?].1
             }
         };
-        let no_proxy = (self.any_proxy && !member.profile.proxy_healthy).then_some(State::NoProxy);
-        let restriction = member.node.and_then(|node| node.restriction).or(no_proxy);
+        // A check that no node passes tells nothing about one node: the cluster may have no such proxy.
+        let forwarding = if self.any_forwards { member.profile.forwarding } else { Forwarding::Unknown };
+        let no_proxy = (self.any_proxy && !member.profile.proxy_healthy) || forwarding == Forwarding::Unproven;
+        let restriction = (forwarding.fails().then_some(State::NotForwarding))
+            .or(member.node.and_then(|node| node.restriction))
+            .or(no_proxy.then_some(State::NoProxy));
         let willingness = match restriction {
             None => Willingness::Takes,
+            Some(State::NotForwarding) => Willingness::CannotServe,
             Some(state) if state.hands_over() => Willingness::HandsOver,
             Some(_) => Willingness::Keeps,
         };
@@ -108,7 +123,12 @@ impl Willingness {
             Willingness::Takes => 0,
             Willingness::Keeps => 1,
             Willingness::HandsOver => 2,
+            Willingness::CannotServe => 3,
         }
+    }
+
+    pub fn is_leaving(self) -> bool {
+        matches!(self, Willingness::HandsOver | Willingness::CannotServe)
     }
 }
 
@@ -118,7 +138,9 @@ impl Fitness {
     /// A move resets connections, so it is no reason that the other is merely ranked higher.
     pub fn reason_to_move(self, other: Fitness, requested: bool) -> Option<Cause> {
         let takes = other.willingness == Willingness::Takes;
-        if other.endpoint != self.endpoint {
+        if self.serves() != other.serves() {
+            other.serves().then_some(Cause::NotForwarding)
+        } else if other.endpoint != self.endpoint {
             (other.endpoint.rank() < self.endpoint.rank()).then_some(Cause::Endpoints)
         } else if self.willingness == Willingness::HandsOver && other.willingness != Willingness::HandsOver {
             Some(Cause::Drained)
@@ -132,7 +154,16 @@ impl Fitness {
     /// Where every node may hold an address: whether to leave it to `other`. Willingness counts only if `is_reluctant`.
     pub fn gives_way_to(self, other: Fitness, is_reluctant: bool) -> bool {
         let is_less_willing = is_reluctant && other.willingness.rank() < self.willingness.rank();
-        other.endpoint.rank() < self.endpoint.rank() || (other.endpoint == self.endpoint && is_less_willing)
+        other.service_rank() < self.service_rank() || (other.service_rank() == self.service_rank() && is_less_willing)
+    }
+
+    fn serves(self) -> bool {
+        self.willingness != Willingness::CannotServe
+    }
+
+    /// How well clients would be served. Lower is better.
+    fn service_rank(self) -> (bool, u8) {
+        (!self.serves(), self.endpoint.rank())
     }
 
     fn preference_rank(self) -> usize {
@@ -142,7 +173,7 @@ impl Fitness {
 
 impl Ord for Fitness {
     fn cmp(&self, other: &Self) -> Ordering {
-        let key = |fitness: &Fitness| (fitness.endpoint.rank(), fitness.willingness.rank(), fitness.preference_rank());
+        let key = |fitness: &Fitness| (fitness.service_rank(), fitness.willingness.rank(), fitness.preference_rank());
         key(self).cmp(&key(other))
     }
 }

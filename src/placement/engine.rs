@@ -1,14 +1,18 @@
 //! Joins the state machines: hands each event to the one that it is for, and carries out what they return.
 
-use std::{collections::VecDeque, net::IpAddr, sync::Arc};
+use std::{
+    collections::VecDeque,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    sync::Arc,
+};
 
 use super::{
     addresses::Addresses,
     config::Config,
     context::Context,
-    detection::{Finding, PeerLink, Target},
+    detection::{Finding, LeaseState, PeerLink, Target},
     event::{Action, Event, Notice},
-    layer2::{AddressChecks, Message, Outgoing, PendingFrame},
+    layer2::{AddressChecks, Message, Outgoing, PendingFrame, ProbeKind},
     local::LinkChange,
     ownership::{self, AddressState, Desired, Effect, Input, Sender},
     report::ReportState,
@@ -21,7 +25,7 @@ use crate::{
         frame::{Body, Frame, Tag},
         limits::ADDRESSES_PER_NODE,
         mac::Mac,
-        network::{LinkIndex, choose_link},
+        network::{Link, LinkIndex, choose_link},
         node::Node,
         report::Report,
         rules::Rules,
@@ -75,7 +79,7 @@ impl Placement {
     /// Takes in an event. Decisions follow at the next `advance`.
     pub fn handle(&mut self, now: Moment, event: Event) {
         self.context.now = now;
-        let mut concerns_all = false;
+        let (mut concerns_all, mut profile_changed) = (false, false);
         match event {
             Event::Found { address, link, expires } => self.adopt(address, link, expires),
             Event::Wanted(address, rules) => self.want(address, rules),
@@ -97,12 +101,8 @@ impl Placement {
                 let before = std::mem::replace(&mut self.context.moves, moves.into_iter().collect());
                 concerns_all = before != self.context.moves;
             }
-            Event::ProxyHealth(healthy) => {
-                concerns_all = self.context.local.set_proxy_health(healthy);
-                if concerns_all {
-                    self.report.changed();
-                }
-            }
+            Event::ProxyHealth(healthy) => profile_changed = self.context.local.set_proxy_health(healthy),
+            Event::Forwarding(forwarding) => profile_changed = self.context.local.set_forwarding(forwarding),
             Event::Network(network) => {
                 let changes = self.context.local.set_network(network, now);
                 self.links_changed(changes);
@@ -113,7 +113,10 @@ impl Placement {
             Event::Expired => self.apply_to_all(Input::LifetimeOver),
             Event::Heard(link, frame) => self.frame_heard(link, frame),
         }
-        if concerns_all {
+        if profile_changed {
+            self.report.changed();
+        }
+        if concerns_all || profile_changed {
             self.addresses.review_all();
         }
         self.act_on_findings();
@@ -249,7 +252,7 @@ impl Placement {
         let row = self.addresses.row_mut(ip)?;
         let was_held = row.address.binding().is_some();
         let (result, effects) = step(&mut row.address, &self.context);
-        let Context { local, detector, pacer, now, held, .. } = &mut self.context;
+        let Context { local, detector, pacer, removals, now, held, .. } = &mut self.context;
         for effect in effects {
             match effect {
                 Effect::Act(action) => self.actions.push_back(action),
@@ -263,6 +266,7 @@ impl Placement {
                     .into_iter()
                     .for_each(|link| pacer.charge(detector.check_isolation(link, *now), *now)),
                 Effect::RememberGateway(link, gateway) => detector.remember_gateway(link, gateway),
+                Effect::Removed => removals.note(ip, *now),
                 Effect::TermRaised => self.report.changed(),
                 Effect::HeldSince(since) => row.since = since,
                 Effect::LastResort(state) if self.last_resort.replace(state) == Some(state) => {}
@@ -364,10 +368,15 @@ impl Placement {
                 Target::After(last) => self.addresses.circle_after(last).find(|(_, it)| it.watched() == Some(key))?,
                 Target::Same(ip) => (ip, self.addresses.get(ip).filter(|it| it.watched() == Some(key))?),
             };
-            let links = &membership.peer(key.1)?.report.profile.links;
-            Some((ip, choose_link(links, ip, &address.rules()?.interfaces)?.mac?))
+            Some((ip, membership.peer(key.1)?.mac_for(ip, address.rules()?)?))
         };
-        detector.poll_expiry(*now, |id| membership.peer(id).is_some_and(|peer| peer.is_silent(*now)), find);
+        let lease_of = |id| match membership.peer(id) {
+            Some(peer) if peer.lease_is_stale(*now) => LeaseState::Stale,
+            Some(peer) if peer.is_silent(*now) => LeaseState::Silent,
+            Some(peer) if !peer.has_renewed => LeaseState::Unverified,
+            _ => LeaseState::Renewed,
+        };
+        detector.poll_expiry(*now, lease_of, find);
         self.act_on_findings();
     }
 
@@ -376,7 +385,10 @@ impl Placement {
             match finding {
                 Finding::Send(link, frame) => self.send(link, frame),
                 Finding::Died(key) => {
-                    self.notify(key, |peer, link| Notice::PeerLost { peer, link });
+                    // To a node that is cut off, all peers are dead. It has said so once.
+                    if !self.context.detector.is_cut_off(key.0) {
+                        self.notify(key, |peer, link| Notice::PeerLost { peer, link });
+                    }
                     // Its addresses come first. For the others, it only changes who could take over.
                     self.apply_to_all(Input::PeerDied(key.1));
                     self.addresses.review_all();
@@ -387,9 +399,14 @@ impl Placement {
                     self.addresses.review_all();
                 }
                 Finding::AddressesExpired(peer) => {
-                    self.context.membership.set_addresses_expired(peer, true);
+                    self.context.membership.addresses_expired(peer);
                     self.apply_to_all(Input::PeerExpired(peer));
                     self.addresses.review_all();
+                }
+                Finding::AgentSilent(peer) => {
+                    if self.context.membership.agent_silent(peer, self.context.now) {
+                        self.addresses.review_all();
+                    }
                 }
                 Finding::CutOff(link) => {
                     let notice = self.context.local.link(link).map(|link| Notice::CutOff { link: link.name.clone() });
@@ -407,7 +424,11 @@ impl Placement {
                     }
                     self.report.changed();
                 }
-                Finding::EchoWorks | Finding::HoldDownOver => self.report.changed(),
+                Finding::EchoWorks => self.report.changed(),
+                Finding::HoldDownOver => {
+                    self.addresses.review_all();
+                    self.report.changed();
+                }
             }
         }
     }
@@ -423,28 +444,35 @@ impl Placement {
     fn frame_heard(&mut self, link: LinkIndex, frame: Frame) {
         let Context { local, membership, detector, now, .. } = &mut self.context;
         // A second interface of ours on the same link hears us, and replies for our addresses.
-        let is_own = local.network().links.iter().any(|own| own.mac == Some(frame.from));
-        let Some(own_mac) = local.sending_mac(link).filter(|_| frame.from.is_unicast() && !is_own) else { return };
-        let sender = Sender { mac: frame.from, peer: membership.with_mac(frame.from) };
+        let is_ours = |mac| local.network().links.iter().flat_map(Link::macs).any(|own| own == mac);
+        let is_from_us = is_ours(frame.from) || (frame.node.is_some() && frame.node == membership.own_ring().node_id());
+        if !local.can_send_on(link) || !frame.from.is_unicast() || is_from_us {
+            return;
+        }
+        let to_us = local.link(link).is_some_and(|link| link.macs().any(|own| own == frame.to));
+        let sender = Sender { mac: frame.from, peer: membership.identify(frame.from, frame.node) };
         let peer = sender.peer.and_then(|id| Some((id, membership.peer(id)?.renewed_at)));
-        detector.frame_heard(link, frame, frame.to == own_mac, peer, *now);
-        // A tag shows that the peer's agent is back.
-        if sender.peer.is_some_and(|id| frame.tag.is_some() && membership.set_addresses_expired(id, false)) {
+        detector.frame_heard(link, frame, to_us, peer, *now);
+        if sender.peer.is_some_and(|id| frame.tag.is_some() && membership.agent_heard(id)) {
             self.addresses.review_all();
         }
         let may_be_peer = sender.peer.is_some() || !membership.is_current(*now);
+        let in_use = Input::InUse { link, sender, is_reply_to_us: to_us && matches!(frame.body, Body::Reply { .. }) };
+        let is_held = |address| self.view().binding(address).is_some();
         match Message::of(frame) {
             Some(Message::Claim { address, claim, is_query }) => {
                 self.address_heard(link, address, sender, Input::Claimed { link, sender, claim, is_query })
             }
-            Some(Message::InUse(address)) => self.address_heard(link, address, sender, Input::InUse { link, sender }),
-            Some(Message::UsedAsSource(address)) if self.view().binding(address).is_some() => {
-                self.address_heard(link, address, sender, Input::InUse { link, sender })
+            Some(Message::InUse(address)) => self.address_heard(link, address, sender, in_use),
+            Some(Message::UsedAsSource(address)) if is_held(address) => {
+                self.address_heard(link, address, sender, in_use)
             }
             Some(Message::Yielded(address)) if sender.peer.is_some() => self.apply(address, Input::Yielded(link)),
-            Some(Message::AgentRequest { source, target }) if may_be_peer => {
-                self.reply(link, sender.mac, source, target)
+            Some(Message::Fenced(address)) if is_held(address) => {
+                self.actions.push_back(Action::Unfence);
+                self.apply(address, Input::MayBeContested(link));
             }
+            Some(Message::AgentRequest { source, target }) if may_be_peer => self.reply(link, frame, source, target),
             _ => {}
         }
     }
@@ -456,20 +484,28 @@ impl Placement {
         }
         let Context { membership, detector, now, .. } = &mut self.context;
         if let Some(peer) = sender.peer {
-            detector.address_heard((link, peer), address, membership.is_current(*now), *now);
+            let is_tagged = matches!(input, Input::Claimed { .. });
+            detector.address_heard((link, peer), address, is_tagged, membership.is_current(*now), *now);
         }
         self.apply(address, input);
     }
 
     /// Adds to our kernel's reply that an agent runs here, and under what term it holds the address.
-    fn reply(&mut self, link: LinkIndex, to: Mac, requester: Option<IpAddr>, ip: IpAddr) {
-        let held_here = self.addresses.get(ip).filter(|address| address.binding().is_some_and(|(on, _)| on == link));
-        let tag = match held_here.and_then(|address| address.claim(&self.context)) {
-            Some(claim) => Tag::Claim(claim),
-            None if self.context.local.link(link).is_some_and(|own| own.owns(ip)) => Tag::Agent,
+    fn reply(&mut self, link: LinkIndex, request: Frame, requester: Option<IpAddr>, ip: IpAddr) {
+        let Some(own) = self.context.local.link(link) else { return };
+        let state = self.addresses.get(ip);
+        let held_here = state.filter(|state| state.binding().is_some_and(|(on, _)| on == link));
+        let (address, tag) = match held_here.and_then(|state| state.claim(&self.context)) {
+            Some(claim) => (ip, Tag::Claim(claim)),
+            None if own.owns(ip) => (ip, Tag::Agent),
+            // A peer checks on us by an address that we no longer have, so it is told what we have now, if anything.
+            None if state.is_none() && requester.is_some() && request.to != Mac::BROADCAST => {
+                let none = if ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+                (requester.and_then(|peer| own.source_for(peer)).unwrap_or(none), Tag::Agent)
+            }
             None => return,
         };
-        self.send(link, Outgoing { to, body: Body::Reply { address: ip, requester }, tag: Some(tag) });
+        self.send(link, Outgoing { to: request.from, body: Body::Reply { address, requester }, tag: Some(tag) });
     }
 
     fn send_paced_frames(&mut self) {
@@ -480,11 +516,19 @@ impl Placement {
             let (bound_on, claim) =
                 (address.and_then(AddressState::bound_on), address.and_then(|it| it.claim(context)));
             let probe = Body::Request { source: None, target: ip };
+            let mut to = Mac::BROADCAST;
             let (link, body, tag) = match pending {
                 PendingFrame::Announcement => (bound_on, Body::Announcement { address: ip }, claim.map(Tag::Claim)),
                 PendingFrame::Query => (bound_on, probe, claim.map(Tag::Claim)),
                 PendingFrame::Yielded => (address.and_then(|it| it.link(ip, context)), probe, Some(Tag::Yielded)),
-                PendingFrame::Probe => (address.and_then(AddressState::queued_probe), probe, Some(Tag::Agent)),
+                PendingFrame::Probe => match address.and_then(|state| Some((state, state.queued_probe()?))) {
+                    Some((state, queued)) if queued.kind == ProbeKind::Fence => {
+                        let holder = state.holder().zip(state.rules());
+                        to = holder.and_then(|(peer, rules)| context.mac_of(peer, ip, rules)).unwrap_or(to);
+                        (Some(queued.link), probe, Some(Tag::Fence))
+                    }
+                    other => (other.map(|(_, queued)| queued.link), probe, Some(Tag::Agent)),
+                },
                 PendingFrame::Check => (self.checks.send_request(ip, context.timers, now), probe, None),
             };
             if pending == PendingFrame::Probe {
@@ -492,7 +536,7 @@ impl Placement {
             }
             if let Some(link) = link {
                 self.context.pacer.charge(body.cost(), now);
-                self.send(link, Outgoing { to: Mac::BROADCAST, body, tag });
+                self.send(link, Outgoing { to, body, tag });
             }
         }
     }
@@ -500,7 +544,12 @@ impl Placement {
     /// Echoes and replies skip the pacer. They are few, and must neither wait for announcements nor hold them up.
     fn send(&mut self, link: LinkIndex, Outgoing { to, body, tag }: Outgoing) {
         if let Some(from) = self.context.local.sending_mac(link) {
-            self.actions.push_back(Action::Send(link, Frame { from, to, body, tag }));
+            let membership = &self.context.membership;
+            let node = match body {
+                Body::Echo { .. } => membership.with_mac(to).and_then(|peer| membership.peer(peer)?.ring.node_id()),
+                _ => tag.and(membership.own_ring().node_id()),
+            };
+            self.actions.push_back(Action::Send(link, Frame { from, to, body, tag, node }));
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::model::{
     mac::Mac,
     network::{LinkIndex, Network},
     node::Node,
-    report::{Report, Status},
+    report::{Forwarding, Report, Status},
     rules::Rules,
     state::{Cause, State},
 };
@@ -40,6 +40,7 @@ pub enum Event {
     /// What `extip rebalance` asks this node to hand over, and to whom.
     Moves(Vec<(IpAddr, Name)>),
     ProxyHealth(bool),
+    Forwarding(Forwarding),
 
     Network(Network),
     Bound(IpAddr),
@@ -65,6 +66,8 @@ pub enum Action {
         expires: bool,
     },
     Unbind(IpAddr),
+    /// A peer has fenced an address that this node still holds. The kernel must reply for it again.
+    Unfence,
     Send(LinkIndex, Frame),
 
     /// The address's state on this node changed; it has no status once nothing claims it.

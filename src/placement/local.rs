@@ -7,7 +7,7 @@ use crate::model::{
     Name,
     mac::Mac,
     network::{Link, LinkIndex, Network},
-    report::Profile,
+    report::{Forwarding, Profile},
 };
 
 #[derive(Debug, Default)]
@@ -72,6 +72,11 @@ impl LocalNode {
     /// Returns whether that is a change.
     pub fn set_proxy_health(&mut self, healthy: bool) -> bool {
         std::mem::replace(&mut self.profile.proxy_healthy, healthy) != healthy
+    }
+
+    /// Returns whether that is a change.
+    pub fn set_forwarding(&mut self, forwarding: Forwarding) -> bool {
+        std::mem::replace(&mut self.profile.forwarding, forwarding) != forwarding
     }
 
     pub fn set_network(&mut self, network: Network, now: Moment) -> Vec<LinkChange> {

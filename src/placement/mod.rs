@@ -32,6 +32,7 @@ mod local;
 mod membership;
 mod ownership;
 mod ranking;
+mod removals;
 mod report;
 #[cfg(test)]
 mod tests;

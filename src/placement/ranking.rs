@@ -29,6 +29,8 @@ pub struct Ranking<'a> {
     /// The peers that could take the address now, in no order. The holder is not among them.
     pub others: Vec<Candidate>,
     pub holder_is_dead: bool,
+    /// Unset if there is no holder, or it can no longer hold the address.
+    pub holder_fitness: Option<Fitness>,
     /// How many peers would be among `others` if they replied on the link.
     pub unreachable: usize,
     /// Peers that were presumed alive only because no one has asked them yet, each with its side of the link.
@@ -106,7 +108,8 @@ pub fn rank<'a>(
             }
         }
     }
-    Ranking { own, others, holder_is_dead, unreachable, unmonitored }
+    let holder_fitness = holder.and_then(|id| Some(eligibility.of(member(membership.peer(id)?)).ok()?.fitness));
+    Ranking { own, others, holder_is_dead, holder_fitness, unreachable, unmonitored }
 }
 
 impl Ranking<'_> {

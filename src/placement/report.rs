@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
-    addresses::{Addresses, Row},
+    addresses::{Addresses, TableRow},
     context::Context,
     event::Action,
     ownership::Conclusion,
@@ -46,7 +46,13 @@ impl ReportState {
     }
 
     /// Stores what a review has concluded, and returns the action that tells of it if it is a change.
-    pub fn record(&mut self, ip: IpAddr, row: &mut Row, conclusion: Conclusion, context: &Context) -> Option<Action> {
+    pub fn record(
+        &mut self,
+        ip: IpAddr,
+        row: &mut TableRow,
+        conclusion: Conclusion,
+        context: &Context,
+    ) -> Option<Action> {
         let Conclusion { status, published, .. } = conclusion;
         if row.status.as_deref() == Some(&status) && row.published == published {
             return None;

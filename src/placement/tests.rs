@@ -72,7 +72,7 @@ fn an_address_that_a_peer_has_only_announced_is_not_taken_for_that_nodes_own() {
     assert!(!node.placement.view().is_mistaken_by("n2", ADDRESS));
 
     let (body, tag) = (Body::Announcement { address: ADDRESS }, Some(Tag::Claim(Claim { term: 1, cut_off: false })));
-    node.tell(Event::Heard(LINK, Frame { from: PEER_MAC, to: Mac::BROADCAST, body, tag }));
+    node.tell(Event::Heard(LINK, Frame { from: PEER_MAC, to: Mac::BROADCAST, body, tag, node: None }));
 
     assert!(node.placement.view().is_mistaken_by("n2", ADDRESS));
 }
@@ -90,7 +90,7 @@ fn a_node_that_wakes_after_its_address_expired_does_not_fight_the_new_holder() {
     node.tell(Event::Expired);
     for claim in [Claim { term: 5, cut_off: true }, Claim { term: 6, cut_off: false }] {
         let (body, tag) = (Body::Announcement { address: ADDRESS }, Some(Tag::Claim(claim)));
-        node.tell(Event::Heard(LINK, Frame { from: PEER_MAC, to: Mac::BROADCAST, body, tag }));
+        node.tell(Event::Heard(LINK, Frame { from: PEER_MAC, to: Mac::BROADCAST, body, tag, node: None }));
         node.run_for(Duration::ZERO);
     }
     node.run_for(MOMENT);
@@ -134,7 +134,10 @@ fn replies_to_peers_do_not_use_up_a_low_announce_rate() {
     let mut node = TestNode::wanting(Config { announce_rate: 10, ..Config::for_tests(Mode::OneNode) }, &[ADDRESS]);
     let request = Body::Request { source: None, target: [198, 51, 100, 3].into() };
     for _ in 0..50 {
-        node.tell(Event::Heard(LINK, Frame { from: PEER_MAC, to: OWN_MAC, body: request, tag: Some(Tag::Agent) }));
+        node.tell(Event::Heard(
+            LINK,
+            Frame { from: PEER_MAC, to: OWN_MAC, body: request, tag: Some(Tag::Agent), node: None },
+        ));
         node.run_for(MOMENT);
     }
 

@@ -30,6 +30,9 @@ pub const ISOLATION_CHECK: Duration = millis(250);
 pub const SLOW_ISOLATION_CHECK: Duration = millis(2_000);
 /// The probes for many addresses share one isolation check within this time.
 pub const SHARED_ISOLATION_CHECK: Duration = millis(40);
+/// A node that hears its peers and gets no reply cannot send. It takes nothing until this long after it last heard one,
+/// which is more than the longest pause between a peer's requests to a dead node.
+pub const MUTE_MEMORY: Duration = millis(10_000);
 /// Between expiry probes to a peer whose agent may be gone.
 pub const EXPIRY_PROBE: Duration = millis(300);
 
@@ -49,8 +52,14 @@ pub const HANDOVER_DEADLINE: Duration = millis(5_000);
 pub const CONFLICT_MEMORY: Duration = millis(60_000);
 /// When a peer's kernel answers for an address of ours, we ask that peer's agent after this.
 pub const RIVAL_QUERY: Duration = millis(200);
-/// An address that was taken while the link was in doubt is asked about again this long after its last announcement.
+/// The link is asked about a provisional address once more, this long after its last announcement.
 pub const CONFIRMATION_QUERY: Duration = millis(1_000);
+/// After a fence that had no effect, as on a node of extip 0.1.
+pub const FENCE_RETRY: Duration = millis(10_000);
+/// Removals of an address count as repeated if each follows the last within this.
+pub const REMOVAL_GAP: Duration = millis(5_000);
+/// After repeated removals the node leaves the address to others for this long.
+pub const REMOVAL_BAR: Duration = millis(3_600_000);
 
 // Layer 2.
 
@@ -58,6 +67,8 @@ pub const CONFIRMATION_QUERY: Duration = millis(1_000);
 pub const ANNOUNCEMENT_GAPS: [Duration; 3] = [millis(100), millis(400), millis(1_500)];
 /// The least time between two defences against a foreign host.
 pub const DEFEND_INTERVAL: Duration = millis(2_000);
+/// How long a slow host may take to reply: `ANNOUNCE_WAIT` of RFC 5227.
+pub const SLOW_REPLY: Duration = millis(2_000);
 /// A probe starts again if the agent has stalled for this long, because the silence is then no longer news.
 pub const PROBE_STALL: Duration = millis(1_000);
 /// A foreign host may be a slow device, so `--failover-time` does not shorten its time to reply below this.

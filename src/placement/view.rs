@@ -47,6 +47,11 @@ impl<'a> PlacementView<'a> {
         Some(&membership.peer(membership.with_mac(mac)?)?.name)
     }
 
+    /// This node hears no one on some link, or has only just begun to again.
+    pub fn is_cut_off(self) -> bool {
+        self.context.local.profile().links.iter().any(|link| self.context.detector.is_cut_off(link.index))
+    }
+
     /// The other nodes whose agent runs, and that were not found dead on any link.
     pub fn peers_alive(self) -> usize {
         let dead: BTreeSet<_> = self.context.detector.dead_peers().collect();

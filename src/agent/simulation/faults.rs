@@ -1,22 +1,23 @@
 //! What goes wrong in a simulation, and its repair.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use super::{
     api::{Spec, Write},
-    plan::{LAN, LOOPBACK, VLAN, mac_of, service_address},
+    plan::{LAN, LOOPBACK, VLAN, mac_of, renumber, service_address},
     world::{USUAL_DELAY, World},
 };
 use crate::{
-    kernel::worker::{Order, WorkerUpdate},
+    kernel::worker::WorkerUpdate,
     model::{
         endpoints::Health,
         frame::{Body, Frame},
         mac::Mac,
-        network::LinkIndex,
-        node::Node,
+        network::{LinkIndex, Network},
+        report::Forwarding,
         state::State,
     },
+    placement::Event,
 };
 
 #[derive(Clone, Debug)]
@@ -32,6 +33,8 @@ pub enum Fault {
     ApiCut(usize),
     Cordon(usize),
     BlockEcho,
+    /// The node's kernel replies from a bond's port.
+    Bond(usize),
     NewService,
     DeleteService,
     /// A new Service names an address that the foreign host has.
@@ -39,6 +42,19 @@ pub enum Fault {
     /// The foreign host announces a Service's address.
     ForeignClaim,
     // These are.
+    LimitEcho,
+    /// The switch forwards nothing.
+    SwitchPause,
+    /// The node hears the link and cannot send.
+    Mute(usize),
+    NewMacs(usize),
+    NewAddresses(usize),
+    /// Like `ForeignOwner`, with a host that replies this late.
+    SlowForeignOwner(Duration),
+    StopForwarding(usize),
+    RemoveRepeatedly(usize),
+    /// The agent, kubelet and service proxy end, and the kernel stays up.
+    KillAll(usize),
     Crash(usize),
     CarrierLoss(usize, LinkIndex),
     Flush(usize),
@@ -53,34 +69,10 @@ pub enum Fault {
     ChangeRules,
 }
 
-/// Harm that the checks are not told of, to show that each of them can fail.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sabotage {
-    /// The first node sends nothing for one second in ten.
-    MuteNode,
-    MuteForeignHost,
-    IgnoreBinds,
-    IgnoreUnbinds,
-}
-
-impl Sabotage {
-    pub fn drops(self, sender: usize, world: &World) -> bool {
-        match self {
-            Sabotage::MuteNode => sender == 0 && world.now.as_secs() % 10 == 9,
-            Sabotage::MuteForeignHost => sender == world.foreign_host(),
-            _ => false,
-        }
-    }
-
-    pub fn ignores(self, order: &Order) -> bool {
-        matches!((self, order), (Sabotage::IgnoreBinds, Order::Bind(_)) | (Sabotage::IgnoreUnbinds, Order::Unbind(_)))
-    }
-}
-
 impl Fault {
     pub fn random(world: &mut World, harmless: bool) -> Fault {
         let node = world.random.usize(..world.machines.len());
-        match world.random.u8(..if harmless { 14 } else { 28 }) {
+        match world.random.u8(..if harmless { 15 } else { 38 }) {
             0 => Fault::Restart(node),
             1 => Fault::Kill(node),
             2 => Fault::Stall(node),
@@ -95,7 +87,17 @@ impl Fault {
             11 => Fault::DeleteService,
             12 => Fault::ForeignOwner,
             13 => Fault::ForeignClaim,
-            14 | 15 => Fault::Crash(node),
+            14 => Fault::Bond(node),
+            15 | 28 => Fault::Crash(node),
+            29 => Fault::LimitEcho,
+            30 => Fault::SwitchPause,
+            31 => Fault::Mute(node),
+            32 => Fault::NewMacs(node),
+            33 => Fault::NewAddresses(node),
+            34 => Fault::SlowForeignOwner(Duration::from_millis(world.random.u64(40..1_500))),
+            35 => Fault::StopForwarding(node),
+            36 => Fault::RemoveRepeatedly(node),
+            37 => Fault::KillAll(node),
             16 => Fault::CarrierLoss(node, LAN),
             17 => Fault::CarrierLoss(node, VLAN),
             18 => Fault::Flush(node),
@@ -127,12 +129,26 @@ impl Fault {
             Fault::ApiOutage => world.api.is_down = true,
             Fault::ApiCut(node) => world.machines[node].reaches_api = false,
             Fault::BlockEcho => world.echo_blocked = true,
+            Fault::LimitEcho => world.echo_limits = Some(BTreeMap::new()),
+            Fault::Bond(node) => world.machines[node].replies_from_port = true,
+            Fault::SwitchPause => (0..=world.foreign_host()).for_each(|host| mute(world, host)),
+            Fault::Mute(node) => mute(world, node),
+            Fault::NewMacs(node) | Fault::NewAddresses(node) => {
+                let new_macs = matches!(self, Fault::NewMacs(_));
+                change_network(world, node, |network| renumber(network, node, new_macs, !new_macs));
+            }
+            Fault::StopForwarding(node) => set_forwarding(world, node, Forwarding::Broken),
+            Fault::RemoveRepeatedly(node) => world.machines[node].kernel.removes_addresses = true,
             Fault::ForeignClaim => {
                 if let Some((address, Spec { link: link @ (LAN | VLAN), .. })) = random_service(world) {
                     let (from, body) = (mac_of(world.foreign_host(), link), Body::Announcement { address });
                     // At once, because a switch would not let the holder's defence overtake the claim.
                     world.router_cache.insert(address, world.foreign_host());
-                    world.transmit(world.foreign_host(), link, Frame { from, to: Mac::BROADCAST, body, tag: None });
+                    world.transmit(
+                        world.foreign_host(),
+                        link,
+                        Frame { from, to: Mac::BROADCAST, body, tag: None, node: None },
+                    );
                 }
             }
             Fault::Crash(node) => {
@@ -143,8 +159,8 @@ impl Fault {
             }
             Fault::CarrierLoss(node, lost) => set_carrier(world, node, |link, had| had && link != lost),
             Fault::Flush(node) => {
-                let notices = world.machines[node].kernel.remove(|_| true);
-                world.notify(node, notices);
+                let worker_updates = world.machines[node].kernel.remove(|_| true);
+                world.notify(node, worker_updates);
             }
             Fault::RefuseBinds(node) => world.machines[node].kernel.refuses_binds = true,
             Fault::Partition { ref group, ref rest, both_ways } => {
@@ -153,9 +169,17 @@ impl Fault {
                 }
             }
             _ if world.api.is_down => {}
-            Fault::Cordon(node) => set_restriction(world, node, Some(State::Cordoned)),
-            Fault::Drain(node) => set_restriction(world, node, Some(State::Drained)),
+            Fault::Cordon(node) => world.set_restriction(node, Some(State::Cordoned)),
+            Fault::Drain(node) => world.set_restriction(node, Some(State::Drained)),
             Fault::NewService => add_services(world, 3, &[LAN, LAN, VLAN, LOOPBACK]),
+            Fault::KillAll(node) => {
+                world.machines[node].stop_agent();
+                world.set_restriction(node, Some(State::NotReady));
+            }
+            Fault::SlowForeignOwner(delay) => {
+                world.foreign_delay = delay;
+                Fault::ForeignOwner.inflict(world);
+            }
             Fault::ForeignOwner => {
                 let link = if world.random.bool() { LAN } else { VLAN };
                 let address = add_service(world, link);
@@ -177,17 +201,24 @@ pub fn repair(world: &mut World) {
         println!("{:>10.4} repair", world.now.as_secs_f64());
     }
     (world.loss, world.most_delay, world.api.is_down, world.echo_blocked) = (0.0, USUAL_DELAY, false, false);
+    (world.echo_limits, world.foreign_delay) = (None, Duration::ZERO);
     world.cuts.clear();
     world.lossy_senders.clear();
     world.foreign.clear();
     for node in 0..world.machines.len() {
         let machine = &mut world.machines[node];
         (machine.powered, machine.reaches_api, machine.kernel.refuses_binds) = (true, true, false);
+        machine.replies_from_port = false;
+        // An agent would leave the addresses that were removed to its peers for an hour.
+        if std::mem::take(&mut machine.kernel.removes_addresses) {
+            machine.stop_agent();
+        }
         match &mut machine.agent {
             Some(agent) => agent.stalled = false,
             None => world.start_agent(node),
         }
         set_carrier(world, node, |_, _| true);
+        set_forwarding(world, node, Forwarding::Works);
         world.wake_watch(node);
     }
 }
@@ -200,27 +231,34 @@ pub fn add_services(world: &mut World, count: u32, links: &[LinkIndex]) {
     }
 }
 
-pub fn set_restriction(world: &mut World, node: usize, restriction: Option<State>) {
-    world.machines[node].restriction = restriction;
-    world.write(Write::Node(Arc::new(Node {
-        name: world.machines[node].name.clone(),
-        restriction,
-        ..Node::default()
-    })));
-}
-
-fn add_service(world: &mut World, link: LinkIndex) -> IpAddr {
+pub fn add_service(world: &mut World, link: LinkIndex) -> IpAddr {
     world.services_made += 1;
     let address = service_address(link, world.random.bool(), world.services_made);
     world.write(Write::Service(address, Some(Spec { link, ..Spec::default() })));
     address
 }
 
+fn set_forwarding(world: &mut World, node: usize, forwarding: Forwarding) {
+    world.machines[node].forwarding = forwarding;
+    world.machines[node].agent.iter_mut().for_each(|agent| agent.tell(Event::Forwarding(forwarding)));
+    world.step(node);
+}
+
+fn mute(world: &mut World, host: usize) {
+    world.cuts.extend((0..=world.foreign_host()).map(|to| (host, to)));
+}
+
 fn set_carrier(world: &mut World, node: usize, has_carrier: impl Fn(LinkIndex, bool) -> bool) {
+    change_network(world, node, |network| {
+        network.links.iter_mut().for_each(|link| link.carrier = has_carrier(link.index, link.carrier));
+    });
+}
+
+fn change_network(world: &mut World, node: usize, change: impl FnOnce(&mut Network)) {
     let network = &mut world.machines[node].kernel.network;
-    network.links.iter_mut().for_each(|link| link.carrier = has_carrier(link.index, link.carrier));
-    let notice = WorkerUpdate::Network(network.clone());
-    world.notify(node, vec![notice]);
+    change(network);
+    let update = WorkerUpdate::Network(network.clone());
+    world.notify(node, vec![update]);
 }
 
 fn random_service(world: &mut World) -> Option<(IpAddr, Spec)> {

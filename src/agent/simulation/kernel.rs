@@ -13,6 +13,8 @@ pub struct Kernel {
     pub network: Network,
     pub addresses: BTreeMap<IpAddr, Bound>,
     pub refuses_binds: bool,
+    /// A network manager removes our addresses as soon as it sees them.
+    pub removes_addresses: bool,
     /// The binds that the worker is retrying.
     retrying: BTreeMap<IpAddr, Binding>,
     /// The expiry that the worker gives to every address.
@@ -23,6 +25,7 @@ pub struct Kernel {
 pub struct Bound {
     pub link: LinkIndex,
     pub expires_at: Option<Duration>,
+    pub is_fenced: bool,
 }
 
 impl Kernel {
@@ -31,6 +34,7 @@ impl Kernel {
             network,
             addresses: BTreeMap::new(),
             refuses_binds: false,
+            removes_addresses: false,
             retrying: BTreeMap::new(),
             expiry: Duration::ZERO,
         }
@@ -41,8 +45,16 @@ impl Kernel {
     }
 
     pub fn replies_for(&self, address: IpAddr, link: LinkIndex) -> bool {
-        self.addresses.get(&address).is_some_and(|bound| bound.link == link)
+        self.addresses.get(&address).is_some_and(|bound| bound.link == link && !bound.is_fenced)
             || self.network.link(link).is_some_and(|link| link.owns(address))
+    }
+
+    pub fn fence(&mut self, address: IpAddr) {
+        self.addresses.entry(address).and_modify(|bound| bound.is_fenced = true);
+    }
+
+    pub fn unfence(&mut self) {
+        self.addresses.values_mut().for_each(|bound| bound.is_fenced = false);
     }
 
     pub fn worker_ended(&mut self) {
@@ -64,6 +76,7 @@ impl Kernel {
             Order::Adjust(binding) => _ = self.retrying.entry(binding.address).and_modify(|old| *old = binding),
             Order::Unbind(address) => _ = (self.addresses.remove(&address), self.retrying.remove(&address)),
             Order::Renew => self.renew(now),
+            Order::Unfence => self.unfence(),
         }
         None
     }
@@ -83,7 +96,7 @@ impl Kernel {
         if self.expiry <= now + LIFETIME / 3 {
             self.renew(now);
         }
-        self.addresses.insert(address, Bound { link, expires_at: expires.then_some(self.expiry) });
+        self.addresses.insert(address, Bound { link, expires_at: expires.then_some(self.expiry), is_fenced: false });
     }
 
     fn renew(&mut self, now: Duration) {

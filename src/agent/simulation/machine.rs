@@ -16,7 +16,13 @@ use crate::{
     claims::AddressFilter,
     kernel::worker::WorkerUpdate,
     kubernetes::store::Update,
-    model::{Name, frame::Frame, network::LinkIndex, report::Report, state::State},
+    model::{
+        Name,
+        frame::Frame,
+        network::LinkIndex,
+        report::{Forwarding, Report},
+        state::State,
+    },
     placement::{Config, Event, Mode, Moment, Placement},
 };
 
@@ -30,18 +36,23 @@ pub struct Machine {
     pub reaches_api: bool,
     /// What its Node object says.
     pub restriction: Option<State>,
+    /// What the forwarding check finds.
+    pub forwarding: Forwarding,
+    /// Its kernel replies from a port's MAC, as a bond does in balance-alb mode.
+    pub replies_from_port: bool,
     pub kernel: Kernel,
-    pub agent: Option<Agent>,
+    pub agent: Option<RunningAgent>,
     pub echoes_sent: u64,
     pub others_sent: u64,
 }
 
-pub struct Agent {
+pub struct RunningAgent {
     pipeline: Pipeline,
     turns: Turns,
     pub started: Duration,
     pub stalled: bool,
-    pub notices: Vec<WorkerUpdate>,
+    pub worker_updates: Vec<WorkerUpdate>,
+    events: Vec<Event>,
     frames: Vec<(LinkIndex, Frame)>,
     /// How far it has read the API server's log; unset before its first list.
     pub watched: Option<usize>,
@@ -59,6 +70,8 @@ impl Machine {
             powered: true,
             reaches_api: true,
             restriction: None,
+            forwarding: Forwarding::Works,
+            replies_from_port: false,
             kernel: Kernel::new(plan::network(index)),
             agent: None,
             echoes_sent: 0,
@@ -91,14 +104,17 @@ impl Machine {
         for (address, bound) in &self.kernel.addresses {
             pipeline.tell(Event::Found { address: *address, link: bound.link, expires: bound.expires_at.is_some() });
         }
+        self.kernel.unfence();
         pipeline.learn(Fact::ProxyHealthy(true));
+        pipeline.tell(Event::Forwarding(self.forwarding));
         pipeline.learn(Fact::ApiServer(Vec::new()));
-        self.agent = Some(Agent {
+        self.agent = Some(RunningAgent {
             pipeline,
             turns: Turns::new(LIFETIME, HEARTBEAT),
             started: now,
             stalled: false,
-            notices: Vec::new(),
+            worker_updates: Vec::new(),
+            events: Vec::new(),
             frames: Vec::new(),
             watched: None,
             watch_due: None,
@@ -108,7 +124,11 @@ impl Machine {
     }
 }
 
-impl Agent {
+impl RunningAgent {
+    pub fn tell(&mut self, event: Event) {
+        self.events.push(event);
+    }
+
     pub fn receive(&mut self, link: LinkIndex, frame: Frame) {
         if self.frames.len() < SOCKET_BUFFER {
             self.frames.push((link, frame));
@@ -119,7 +139,8 @@ impl Agent {
     pub fn turn(&mut self, age: Duration, updates: Vec<Update>) -> (Vec<Output>, Duration) {
         let (pipeline, mut outputs) = (&mut self.pipeline, Vec::new());
         pipeline.now = Moment::START + age;
-        self.notices.drain(..).for_each(|notice| pipeline.kernel_changed(notice));
+        self.worker_updates.drain(..).for_each(|update| pipeline.kernel_changed(update));
+        self.events.drain(..).for_each(|event| pipeline.tell(event));
         for update in updates {
             pipeline.cluster.apply(update).iter().for_each(|change| pipeline.changed(change));
         }

@@ -13,6 +13,8 @@ mod faults;
 mod kernel;
 mod machine;
 mod plan;
+mod sabotage;
+mod situations;
 mod trace;
 mod world;
 
@@ -20,9 +22,10 @@ use std::{env, time::Duration};
 
 use crate::support::seeds;
 use checks::{Checks, LOOK_EVERY};
-use faults::{Fault, Sabotage};
+use faults::Fault;
 use kernel::LIFETIME;
 use plan::{LAN, LOOPBACK, VLAN};
+use sabotage::Sabotage;
 use world::World;
 
 /// Once faults stop, everything must be right within this.
@@ -145,7 +148,7 @@ fn episode(world: &mut World, checks: &mut Checks) -> Result<(), String> {
     }
     for node in 0..world.machines.len() {
         if world.machines[node].restriction.is_some() {
-            faults::set_restriction(world, node, None);
+            world.set_restriction(node, None);
         }
     }
     watch(world, checks, Duration::from_secs(3))?;

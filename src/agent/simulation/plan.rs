@@ -21,6 +21,19 @@ pub fn mac_of(host: usize, link: LinkIndex) -> Mac {
     Mac([2, 0, 0, link as u8, (host >> 8) as u8, host as u8])
 }
 
+/// Another MAC of the same host: that of a bond's port, or of a new card.
+pub fn variant(Mac([a, _, c, d, e, f]): Mac, number: u8) -> Mac {
+    Mac([a, number, c, d, e, f])
+}
+
+/// Gives a node's links new MACs, or new addresses, or the first ones again.
+pub fn renumber(network: &mut Network, node: usize, new_macs: bool, new_addresses: bool) {
+    for (link, first) in network.links.iter_mut().zip(self::network(node + usize::from(new_addresses) * 1_000).links) {
+        link.mac = link.mac.map(|_| variant(mac_of(node, link.index), u8::from(new_macs)));
+        (link.addresses, link.link_local) = (first.addresses, first.link_local);
+    }
+}
+
 pub fn host_of(mac: Mac) -> usize {
     usize::from(mac.0[4]) << 8 | usize::from(mac.0[5])
 }

@@ -58,6 +58,7 @@ fn describe(output: &Output) -> String {
         Output::Order(Order::Adjust(binding)) => format!("adjust {}", place(binding)),
         Output::Order(Order::Unbind(address)) => format!("unbind {address}"),
         Output::Order(Order::Renew) => "renew".to_owned(),
+        Output::Order(Order::Unfence) => "unfence".to_owned(),
         Output::Send(link, frame) => format!("send on {link} to {}: {:?} {:?}", frame.to, frame.body, frame.tag),
         Output::Report(report) => format!("report {}", format::encode(report)),
         Output::Heartbeat(departed) => format!("heartbeat {departed:?}"),

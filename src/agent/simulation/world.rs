@@ -11,18 +11,20 @@ use fastrand::Rng;
 
 use super::{
     api::{ApiServer, Write},
-    faults::Sabotage,
     machine::Machine,
-    plan::{GATEWAY, host_of, mac_of},
+    plan::{GATEWAY, host_of, mac_of, variant},
+    sabotage::Sabotage,
     trace::Trace,
 };
 use crate::{
     agent::turn::Output,
     kernel::worker::{Order, WorkerUpdate},
     model::{
-        frame::{Body, Frame},
+        frame::{Body, Frame, Tag},
         mac::Mac,
         network::LinkIndex,
+        node::Node,
+        state::State,
     },
 };
 
@@ -48,6 +50,10 @@ pub struct World {
     pub lossy_senders: BTreeSet<usize>,
     pub most_delay: Duration,
     pub echo_blocked: bool,
+    /// Under a firewall's rate limit: when each host's allowance of echoes will be whole again.
+    pub echo_limits: Option<BTreeMap<usize, Duration>>,
+    /// How late the foreign host replies.
+    pub foreign_delay: Duration,
     /// The foreign host's addresses, each on its link.
     pub foreign: BTreeSet<(IpAddr, LinkIndex)>,
     /// Whom the router last heard announce each address.
@@ -86,11 +92,13 @@ impl World {
             lossy_senders: BTreeSet::new(),
             most_delay: USUAL_DELAY,
             echo_blocked: false,
+            echo_limits: None,
+            foreign_delay: Duration::ZERO,
             foreign: BTreeSet::new(),
             router_cache: BTreeMap::new(),
             binds: Vec::new(),
         };
-        (0..nodes).for_each(|node| super::faults::set_restriction(&mut world, node, None));
+        (0..nodes).for_each(|node| world.set_restriction(node, None));
         (0..nodes).for_each(|node| world.start_agent(node));
         world.schedule(Duration::ZERO, WorldEvent::Tick);
         world
@@ -105,7 +113,8 @@ impl World {
     }
 
     pub fn holders(&self, address: IpAddr) -> Vec<usize> {
-        (0..self.machines.len()).filter(|node| self.machines[*node].kernel.addresses.contains_key(&address)).collect()
+        let holds = |node: &usize| self.machines[*node].kernel.addresses.get(&address).is_some_and(|it| !it.is_fenced);
+        (0..self.machines.len()).filter(holds).collect()
     }
 
     pub fn hears(&self, from: usize, to: usize, link: LinkIndex) -> bool {
@@ -127,9 +136,9 @@ impl World {
                     }
                 }
                 WorldEvent::Arrival(host, link, frame) => self.arrive(host, link, frame),
-                WorldEvent::WorkerUpdate(node, started, notice) => {
+                WorldEvent::WorkerUpdate(node, started, update) => {
                     if self.machines[node].agent.as_ref().is_some_and(|agent| agent.started == started) {
-                        self.notify(node, vec![notice]);
+                        self.notify(node, vec![update]);
                     }
                 }
                 WorldEvent::Tick => self.tick(),
@@ -149,6 +158,12 @@ impl World {
         (0..self.machines.len()).for_each(|node| self.wake_watch(node));
     }
 
+    pub fn set_restriction(&mut self, node: usize, restriction: Option<State>) {
+        self.machines[node].restriction = restriction;
+        let (name, is_not_ready) = (self.machines[node].name.clone(), restriction == Some(State::NotReady));
+        self.write(Write::Node(Arc::new(Node { name, restriction, is_not_ready, ..Node::default() })));
+    }
+
     pub fn wake_watch(&mut self, node: usize) {
         if let Some(agent) = self.machines[node].agent.as_mut().filter(|agent| agent.watch_due.is_none()) {
             let delay = Duration::from_micros(self.random.u64(4_000..20_000));
@@ -157,9 +172,9 @@ impl World {
         }
     }
 
-    pub fn notify(&mut self, node: usize, notices: Vec<WorkerUpdate>) {
-        if let Some(agent) = self.machines[node].agent.as_mut().filter(|_| !notices.is_empty()) {
-            agent.notices.extend(notices);
+    pub fn notify(&mut self, node: usize, worker_updates: Vec<WorkerUpdate>) {
+        if let Some(agent) = self.machines[node].agent.as_mut().filter(|_| !worker_updates.is_empty()) {
+            agent.worker_updates.extend(worker_updates);
             self.step(node);
         }
     }
@@ -169,11 +184,13 @@ impl World {
         let receivers = if frame.to == Mac::BROADCAST { 0..=self.foreign_host() } else { addressee..=addressee };
         let loss = if self.lossy_senders.contains(&from) { self.loss.max(0.15) } else { self.loss };
         let is_blocked = self.echo_blocked && matches!(frame.body, Body::Echo { .. })
-            || self.sabotage.is_some_and(|sabotage| sabotage.drops(from, self));
+            || self.sabotage.is_some_and(|sabotage| sabotage.drops(from, self.foreign_host(), self.now));
+        let lateness =
+            if from == self.foreign_host() && frame.to != Mac::BROADCAST { self.foreign_delay } else { Duration::ZERO };
         for to in receivers.filter(|to| *to != from && !is_blocked) {
             if self.hears(from, to, link) && self.random.f64() >= loss {
                 let delay = self.most_delay.mul_f64(0.2 + self.random.f64() * 0.8);
-                self.schedule(delay, WorldEvent::Arrival(to, link, frame));
+                self.schedule(delay + lateness, WorldEvent::Arrival(to, link, frame));
             }
         }
     }
@@ -222,26 +239,40 @@ impl World {
         }
         let kernel = &mut self.machines[node].kernel;
         let is_new = matches!(&order, Order::Bind(binding) if !kernel.addresses.contains_key(&binding.address));
-        let Some(notice) = kernel.obey(order, self.now) else { return };
-        if let (WorkerUpdate::Bound(address), true) = (&notice, is_new) {
+        let Some(update) = kernel.obey(order, self.now) else { return };
+        if let (WorkerUpdate::Bound(address), true) = (&update, is_new) {
             self.binds.push((*address, node));
         }
-        self.schedule(Duration::from_micros(500), WorldEvent::WorkerUpdate(node, started, notice));
+        self.schedule(Duration::from_micros(500), WorldEvent::WorkerUpdate(node, started, update));
     }
 
     fn tick(&mut self) {
         for node in 0..self.machines.len() {
             let (now, machine) = (self.now, &mut self.machines[node]);
-            let mut notices = machine.kernel.remove(|bound| bound.expires_at.is_some_and(|at| at <= now));
+            let removes_all = machine.kernel.removes_addresses;
+            let mut worker_updates =
+                machine.kernel.remove(|bound| removes_all || bound.expires_at.is_some_and(|at| at <= now));
             if !machine.kernel.refuses_binds && machine.agent.as_ref().is_some_and(|agent| !agent.stalled) {
-                notices.extend(machine.kernel.retry(now));
+                worker_updates.extend(machine.kernel.retry(now));
             }
-            self.notify(node, notices);
+            self.notify(node, worker_updates);
         }
         self.schedule(Duration::from_millis(250), WorldEvent::Tick);
     }
 
     fn arrive(&mut self, host: usize, link: LinkIndex, frame: Frame) {
+        let machine = self.machines.get_mut(host);
+        let own_mac = machine.as_ref().and_then(|it| it.kernel.network.link(link)?.mac).unwrap_or(mac_of(host, link));
+        let from = if machine.as_ref().is_some_and(|it| it.replies_from_port) { variant(own_mac, 9) } else { own_mac };
+        if ![Mac::BROADCAST, own_mac, from].contains(&frame.to) {
+            return;
+        }
+        if let (Some(machine), Some(Tag::Fence), Body::Request { target, .. }) = (machine, frame.tag, frame.body) {
+            machine.kernel.fence(target);
+        }
+        if matches!(frame.body, Body::Echo { .. }) && !self.admits_echo(host) {
+            return;
+        }
         let owns = |address| match self.machines.get(host) {
             Some(machine) => machine.kernel.replies_for(address, link),
             None if host == self.router() => address == GATEWAY,
@@ -255,7 +286,8 @@ impl World {
             _ => None,
         };
         if let Some(body) = reply {
-            self.transmit(host, link, Frame { from: mac_of(host, link), to: frame.from, body, tag: None });
+            let node = frame.node.filter(|_| body == Body::EchoReply);
+            self.transmit(host, link, Frame { from, to: frame.from, body, tag: None, node });
         }
         let is_for_cache = host == self.router() && host_of(frame.from) != self.foreign_host();
         match (frame.body, self.machines.get_mut(host).and_then(|machine| machine.agent.as_mut())) {
@@ -268,6 +300,17 @@ impl World {
                 self.step(host);
             }
         }
+    }
+
+    /// Five a second, in bursts of five, as `limit rate 5/second` does.
+    fn admits_echo(&mut self, host: usize) -> bool {
+        let Some(whole_at) = self.echo_limits.as_mut().map(|limits| limits.entry(host).or_default()) else {
+            return true;
+        };
+        let after = self.now.max(*whole_at) + Duration::from_millis(200);
+        let is_admitted = after <= self.now + Duration::from_secs(1);
+        *whole_at = if is_admitted { after } else { *whole_at };
+        is_admitted
     }
 
     fn schedule(&mut self, delay: Duration, event: WorldEvent) {

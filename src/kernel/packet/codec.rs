@@ -1,12 +1,13 @@
 //! Frames as bytes: ARP, NDP and ICMP echo over Ethernet.
 //!
 //! An agent's tag goes where receivers ignore it: in the padding of an ARP frame, or in an NDP
-//! option of the experimental type 253. It is `xtip`, a kind, a flags byte, and a big-endian term.
+//! option of the experimental type 253. It is `xtip`, a kind, a flags byte, a big-endian term, and the sender's
+//! id. extip 0.1 sends zeros for the id, and does not read it.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::model::{
-    frame::{Body, Claim, Frame, Tag},
+    frame::{Body, Claim, Frame, NodeId, Tag},
     mac::Mac,
 };
 
@@ -21,6 +22,8 @@ pub const SOLICITATION: u8 = 135;
 pub const ADVERTISEMENT: u8 = 136;
 /// Marks our echoes, so that the kernel can filter out everyone else's replies.
 pub const ECHO_ID: u16 = 0xe71b;
+/// How the tag of a fence begins, for the nftables rule that matches it.
+pub const FENCE_TAG: [u8; 5] = *b"xtip\x04";
 
 const ARP_FOR_IPV4: [u8; 7] = [0, 1, 8, 0, 6, 4, 0];
 const ARP_REQUEST: u8 = 1;
@@ -29,6 +32,7 @@ const SOURCE_MAC_OPTION: u8 = 1;
 const TARGET_MAC_OPTION: u8 = 2;
 const TAG_OPTION: u8 = 253;
 const TAG_MAGIC: [u8; 4] = *b"xtip";
+const ECHO_MAGIC: [u8; 5] = *b"extip";
 const SOLICITED: u8 = 0x40;
 const OVERRIDE: u8 = 0x20;
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
@@ -41,7 +45,9 @@ pub fn encode(frame: &Frame, link_local: Option<Ipv6Addr>) -> Vec<Vec<u8>> {
     let own = link_local.unwrap_or_else(|| link_local_of(frame.from));
     match frame.body {
         Body::Echo { source: V4(source), target: V4(target) } => vec![echo_v4(frame, source, target)],
-        Body::Echo { source: V6(source), target: V6(target) } => vec![icmp_v6(frame, source, target, echo(128))],
+        Body::Echo { source: V6(source), target: V6(target) } => {
+            vec![icmp_v6(frame, source, target, echo(128, frame.node))]
+        }
         Body::Echo { .. } | Body::EchoReply => Vec::new(),
         Body::Request { source, target: V4(target) } => {
             vec![arp(frame, ARP_REQUEST, v4(source), Mac::default(), target)]
@@ -75,19 +81,19 @@ pub fn encode(frame: &Frame, link_local: Option<Ipv6Addr>) -> Vec<Vec<u8>> {
 pub fn decode(mut bytes: &[u8]) -> Option<Frame> {
     let (to, from, protocol) = (Mac(take(&mut bytes)?), Mac(take(&mut bytes)?), u16::from_be_bytes(take(&mut bytes)?));
     let to = if to.is_unicast() { to } else { Mac::BROADCAST };
-    let echo_reply = Frame { from, to, body: Body::EchoReply, tag: None };
+    let echo_reply = |message| Frame { from, to, body: Body::EchoReply, tag: None, node: echo_target(message) };
     match protocol {
         ARP => decode_arp(bytes, to),
         IPV4 => {
             let header: [u8; 20] = take(&mut bytes)?;
-            (header[0] == 0x45 && header[9] == ICMP && is_our_echo(bytes, ECHO_REPLY)).then_some(echo_reply)
+            (header[0] == 0x45 && header[9] == ICMP && is_our_echo(bytes, ECHO_REPLY)).then(|| echo_reply(bytes))
         }
         IPV6 => {
             let [_, _, _, _, high, low, next_header, hop_limit] = take(&mut bytes)?;
             let (source, _destination): ([u8; 16], [u8; 16]) = (take(&mut bytes)?, take(&mut bytes)?);
             let message = bytes.get(..u16::from_be_bytes([high, low]).into()).filter(|_| next_header == ICMPV6)?;
             if is_our_echo(message, ECHO_REPLY_V6) {
-                return Some(echo_reply);
+                return Some(echo_reply(message));
             }
             // A lower limit means that a router passed it on.
             decode_neighbour_message(message, source.into(), from, to).filter(|_| hop_limit == 255)
@@ -107,7 +113,8 @@ fn decode_arp(mut bytes: &[u8], to: Mac) -> Option<Frame> {
         ARP_REPLY => Body::Reply { address: sender, requester: specified(target) },
         _ => return None,
     };
-    Some(Frame { from, to, body, tag: decode_tag(bytes) })
+    let (tag, node) = decode_tag(bytes).unzip();
+    Some(Frame { from, to, body, tag, node: node.flatten() })
 }
 
 fn decode_neighbour_message(mut bytes: &[u8], source: Ipv6Addr, from: Mac, to: Mac) -> Option<Frame> {
@@ -119,35 +126,50 @@ fn decode_neighbour_message(mut bytes: &[u8], source: Ipv6Addr, from: Mac, to: M
         ADVERTISEMENT => Body::Announcement { address: target },
         _ => return None,
     };
-    let mut frame = Frame { from, to, body, tag: None };
+    let mut frame = Frame { from, to, body, tag: None, node: None };
     while let Some([option, units]) = take(&mut bytes) {
         let mut value = bytes.split_off(..(usize::from(units) * 8).checked_sub(2)?)?;
         match option {
             SOURCE_MAC_OPTION | TARGET_MAC_OPTION => frame.from = Mac(take(&mut value)?),
-            TAG_OPTION => frame.tag = decode_tag(value),
+            TAG_OPTION if let Some((tag, node)) = decode_tag(value) => (frame.tag, frame.node) = (Some(tag), node),
             _ => {}
         }
     }
     Some(frame)
 }
 
-fn decode_tag(mut bytes: &[u8]) -> Option<Tag> {
+fn decode_tag(mut bytes: &[u8]) -> Option<(Tag, Option<NodeId>)> {
     let (magic, [kind, flags], term) = (take(&mut bytes)?, take(&mut bytes)?, u32::from_be_bytes(take(&mut bytes)?));
-    match (magic, kind) {
-        (TAG_MAGIC, 1) => Some(Tag::Agent),
-        (TAG_MAGIC, 2) => Some(Tag::Claim(Claim { term, cut_off: flags & 1 != 0 })),
-        (TAG_MAGIC, 3) => Some(Tag::Yielded),
-        _ => None,
-    }
+    let tag = match (magic, kind) {
+        (TAG_MAGIC, 1) => Tag::Agent,
+        (TAG_MAGIC, 2) => Tag::Claim(Claim { term, cut_off: flags & 1 != 0 }),
+        (TAG_MAGIC, 3) => Tag::Yielded,
+        (TAG_MAGIC, 4) => Tag::Fence,
+        _ => return None,
+    };
+    Some((tag, decode_node(bytes)))
 }
 
-fn encode_tag(tag: Tag) -> Vec<u8> {
-    let (kind, flags, term) = match tag {
+fn encode_tag(frame: &Frame) -> Option<Vec<u8>> {
+    let (kind, flags, term) = match frame.tag? {
         Tag::Agent => (1, 0, 0),
         Tag::Claim(claim) => (2, u8::from(claim.cut_off), claim.term),
         Tag::Yielded => (3, 0, 0),
+        Tag::Fence => (4, 0, 0),
     };
-    [&TAG_MAGIC[..], &[kind, flags], &term.to_be_bytes()].concat()
+    Some([&TAG_MAGIC[..], &[kind, flags], &term.to_be_bytes(), &encode_node(frame.node)].concat())
+}
+
+fn decode_node(mut bytes: &[u8]) -> Option<NodeId> {
+    NodeId::new(u32::from_be_bytes(take(&mut bytes)?))
+}
+
+fn encode_node(node: Option<NodeId>) -> [u8; 4] {
+    node.map_or(0, NodeId::get).to_be_bytes()
+}
+
+fn echo_target(message: &[u8]) -> Option<NodeId> {
+    decode_node(message.get(8..)?.strip_prefix(&ECHO_MAGIC)?)
 }
 
 fn is_our_echo(mut message: &[u8], reply: u8) -> bool {
@@ -168,18 +190,18 @@ fn ethernet(from: Mac, to: Mac, protocol: u16, parts: &[&[u8]]) -> Vec<u8> {
 }
 
 fn arp(frame: &Frame, operation: u8, sender: Ipv4Addr, target_mac: Mac, target: Ipv4Addr) -> Vec<u8> {
-    let tag = frame.tag.map(encode_tag).unwrap_or_default();
+    let tag = encode_tag(frame).unwrap_or_default();
     let parts =
         [&ARP_FOR_IPV4[..], &[operation], &frame.from.0, &sender.octets(), &target_mac.0, &target.octets(), &tag];
     ethernet(frame.from, frame.to, ARP, &parts)
 }
 
-fn echo(kind: u8) -> Vec<u8> {
-    [&[kind, 0, 0, 0][..], &ECHO_ID.to_be_bytes(), &[0, 0], b"extip"].concat()
+fn echo(kind: u8, target: Option<NodeId>) -> Vec<u8> {
+    [&[kind, 0, 0, 0][..], &ECHO_ID.to_be_bytes(), &[0, 0], &ECHO_MAGIC, &encode_node(target)].concat()
 }
 
 fn echo_v4(frame: &Frame, source: Ipv4Addr, target: Ipv4Addr) -> Vec<u8> {
-    let mut message = echo(8);
+    let mut message = echo(8, frame.node);
     let sum = checksum(&message);
     message[2..4].copy_from_slice(&sum);
     let length = 20 + message.len() as u8;
@@ -192,7 +214,7 @@ fn echo_v4(frame: &Frame, source: Ipv4Addr, target: Ipv4Addr) -> Vec<u8> {
 
 fn neighbour_message(frame: &Frame, kind: u8, flags: u8, target: Ipv6Addr) -> Vec<u8> {
     let mac_option = if kind == SOLICITATION { SOURCE_MAC_OPTION } else { TARGET_MAC_OPTION };
-    let tag = frame.tag.map(|tag| [&[TAG_OPTION, 2][..], &encode_tag(tag), &[0; 4]].concat()).unwrap_or_default();
+    let tag = encode_tag(frame).map(|tag| [&[TAG_OPTION, 2][..], &tag].concat()).unwrap_or_default();
     [&[kind, 0, 0, 0, flags, 0, 0, 0][..], &target.octets(), &[mac_option, 1], &frame.from.0, &tag].concat()
 }
 
@@ -237,7 +259,7 @@ pub mod tests {
             [None, Some(Tag::Agent), Some(Tag::Yielded), Some(Tag::Claim(Claim { term: 70_000, cut_off: true }))];
         bodies
             .iter()
-            .flat_map(|body| tags.map(|tag| Frame { from: FROM, to: Mac::BROADCAST, body: *body, tag }))
+            .flat_map(|body| tags.map(|tag| Frame { from: FROM, to: Mac::BROADCAST, body: *body, tag, node: None }))
             .collect()
     }
 
@@ -254,6 +276,26 @@ pub mod tests {
     fn the_tag_keeps_its_form_so_that_old_and_new_agents_agree() {
         let frame = samples().into_iter().find(|frame| matches!(frame.tag, Some(Tag::Claim(_)))).unwrap();
         assert_eq!(encode(&frame, None)[0][42..], *b"xtip\x02\x01\x00\x01\x11\x70\0\0\0\0\0\0\0\0");
+    }
+
+    #[test]
+    fn a_fence_and_its_sender_are_where_nftables_and_peers_look_for_them() {
+        for (frame, offset) in [(samples()[0], 14 + 28), (samples()[4], 14 + 40 + 34)] {
+            let frame = Frame { tag: Some(Tag::Fence), node: NodeId::new(0x0102_0304), ..frame };
+            let bytes = encode(&frame, None).remove(0);
+            assert_eq!(bytes[offset..offset + 14], [&FENCE_TAG[..], &[0; 5], &[1, 2, 3, 4]].concat());
+            assert_eq!(decode(&bytes), Some(frame));
+        }
+    }
+
+    #[test]
+    fn the_reply_to_an_echo_names_the_node_that_was_asked() {
+        for (address, kind_offset, reply) in [("198.51.100.7", 34, ECHO_REPLY), ("2001:db8::7", 54, ECHO_REPLY_V6)] {
+            let body = Body::Echo { source: address.parse().unwrap(), target: address.parse().unwrap() };
+            let mut bytes = encode(&Frame { body, node: NodeId::new(7), ..samples()[0] }, None).remove(0);
+            bytes[kind_offset] = reply;
+            assert_eq!(decode(&bytes).map(|frame| (frame.body, frame.node)), Some((Body::EchoReply, NodeId::new(7))));
+        }
     }
 
     #[test]

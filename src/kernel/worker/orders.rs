@@ -49,6 +49,8 @@ pub enum Order {
     Unbind(IpAddr),
     /// Pushes the expiry that all expiring addresses share to one lifetime from now.
     Renew,
+    /// A peer has sent a fence although this agent runs, so the kernel must reply for every bound address again.
+    Unfence,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -17,6 +17,7 @@ pub struct PendingOrders {
     /// Orders leave round robin, so that a busy address starves no other.
     last_sent: Option<IpAddr>,
     renew: bool,
+    unfence: bool,
 }
 
 /// An order without its address, which is the key.
@@ -29,6 +30,7 @@ impl PendingOrders {
     pub fn push(&mut self, order: Order) {
         match order {
             Order::Renew => self.renew = true,
+            Order::Unfence => self.unfence = true,
             Order::Unbind(address) => _ = self.waiting.insert(address, Waiting::Unbind),
             Order::Bind(binding) => self.place(binding, true),
             Order::Adjust(binding) => self.place(binding, false),
@@ -36,6 +38,9 @@ impl PendingOrders {
     }
 
     pub fn pop(&mut self) -> Option<Order> {
+        if std::mem::take(&mut self.unfence) {
+            return Some(Order::Unfence);
+        }
         if std::mem::take(&mut self.renew) {
             return Some(Order::Renew);
         }

@@ -148,6 +148,7 @@ impl Thread {
             Order::Adjust(_) => return,
             Order::Unbind(address) => return reconciler.unbind(address),
             Order::Renew => return reconciler.renew(Instant::now()),
+            Order::Unfence => return,
         };
         self.gateways.iter_mut().for_each(|gateways| gateways.set(binding.address, binding.link, binding.replies));
         match (&mut self.guard, binding.open_ports) {

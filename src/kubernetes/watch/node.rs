@@ -76,6 +76,7 @@ pub fn decode(json: &str, names: &mut Names) -> Result<Object, String> {
         labels: raw.metadata.labels(names),
         addresses: addresses.collect(),
         restriction: restriction(&raw),
+        is_not_ready: raw.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status != "True"),
     };
     Ok(Object::Node(name, Some(Arc::new(node))))
 }

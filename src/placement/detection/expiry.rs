@@ -1,4 +1,4 @@
-//! Notices when the addresses of a peer without an agent expire.
+//! Notices when a peer has no agent, and when the addresses that the agent left expire.
 //!
 //! They share one expiry, so a request for any one of them tells about all.
 
@@ -13,6 +13,8 @@ use crate::{
 };
 
 const RETRIES: u8 = 8;
+/// An agent that lets its kernel reply alone this many times in a row is not running.
+const UNTAGGED_REPLIES: u8 = 5;
 
 /// Which to ask for, among the peer's addresses that this node stands by for.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +30,10 @@ pub struct ExpiryProbe {
     /// The address asked for last. They take turns, because one that no other node could take never expires.
     address: Option<IpAddr>,
     unanswered: u8,
+    /// Replies from the kernel since we began to ask for the agent's too, and since the agent's last.
+    untagged_replies: Option<u8>,
+    /// The peer has been seen to have one of the addresses that it reports.
+    pub is_verified: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -39,7 +45,13 @@ pub enum ExpiryResult {
 
 impl ExpiryProbe {
     pub fn new(now: Moment) -> Self {
-        ExpiryProbe { due: now.next_multiple(EXPIRY_PROBE), address: None, unanswered: 0 }
+        ExpiryProbe {
+            due: now.next_multiple(EXPIRY_PROBE),
+            address: None,
+            unanswered: 0,
+            untagged_replies: None,
+            is_verified: false,
+        }
     }
 
     /// Call it when `due` has come. `find` gives the address and the peer's MAC, or nothing if there is no need to ask.
@@ -52,7 +64,7 @@ impl ExpiryProbe {
         let target = self.address.filter(|_| self.unanswered > 0).map_or(Target::After(self.address), Target::Same);
         let has_expired = self.unanswered > RETRIES;
         let Some((address, mac)) = (!has_expired).then(|| find(target)).flatten() else {
-            *self = ExpiryProbe::new(now);
+            *self = ExpiryProbe { is_verified: self.is_verified || has_expired, ..ExpiryProbe::new(now) };
             return if has_expired { ExpiryResult::Expired } else { ExpiryResult::Idle };
         };
         // Slower than a run of echoes, so that a dead node is found dead first.
@@ -61,11 +73,18 @@ impl ExpiryProbe {
         ExpiryResult::Request(mac, address)
     }
 
-    /// `sharers` is how many probes share one probe's allowance of frames.
-    pub fn reply_heard(&mut self, address: IpAddr, sharers: u32, now: Moment) {
-        if self.address == Some(address) {
-            (self.unanswered, self.due) = (0, now + EXPIRY_PROBE * sharers);
+    pub fn ask_agent_too(&mut self, asks: bool) {
+        self.untagged_replies = asks.then(|| self.untagged_replies.unwrap_or(0));
+    }
+
+    /// `sharers` is how many probes share one probe's allowance of frames. Returns whether the agent is found silent.
+    pub fn reply_heard(&mut self, address: IpAddr, is_tagged: bool, sharers: u32, now: Moment) -> bool {
+        if self.address != Some(address) {
+            return false;
         }
+        (self.unanswered, self.is_verified, self.due) = (0, true, now + EXPIRY_PROBE * sharers);
+        self.untagged_replies = self.untagged_replies.map(|count| if is_tagged { 0 } else { count + 1 });
+        self.untagged_replies.take_if(|count| *count >= UNTAGGED_REPLIES).is_some()
     }
 }
 
@@ -89,7 +108,7 @@ mod tests {
         let mut probe = ExpiryProbe::new(Moment::START);
         assert_eq!(probe.poll(probe.due, timers, |_| None), ExpiryResult::Idle);
         assert_eq!(probe.poll(probe.due, timers, targets), ExpiryResult::Request(PEER_MAC, v4(7)));
-        probe.reply_heard(v4(7), 1, probe.due);
+        probe.reply_heard(v4(7), false, 1, probe.due);
         for _ in 0..=RETRIES {
             assert_eq!(probe.poll(probe.due, timers, targets), ExpiryResult::Request(PEER_MAC, v4(8)));
         }

@@ -9,7 +9,9 @@ use crate::{
     placement::{
         layer2::Outgoing,
         time::Moment,
-        timers::{HOLD_DOWN, ISOLATION_CHECK, ISOLATION_WAIT, SHARED_ISOLATION_CHECK, SLOW_ISOLATION_CHECK},
+        timers::{
+            HOLD_DOWN, ISOLATION_CHECK, ISOLATION_WAIT, MUTE_MEMORY, SHARED_ISOLATION_CHECK, SLOW_ISOLATION_CHECK,
+        },
     },
 };
 
@@ -33,6 +35,8 @@ pub struct Isolation {
 struct Suspicion {
     since: Moment,
     next_check: Moment,
+    /// A peer's frame has arrived all the same, so the fault is in our sending.
+    peer_heard_at: Option<Moment>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -45,7 +49,7 @@ impl Isolation {
     /// Returns whether the suspicion is new.
     pub fn suspect(&mut self, now: Moment) -> bool {
         let is_new = self.suspicion.is_none();
-        self.suspicion.get_or_insert(Suspicion { since: now, next_check: now });
+        self.suspicion.get_or_insert(Suspicion { since: now, next_check: now, peer_heard_at: None });
         is_new
     }
 
@@ -58,6 +62,14 @@ impl Isolation {
             self.hold_down = Some(now + HOLD_DOWN);
         }
         suspicion.is_some()
+    }
+
+    pub fn peer_heard(&mut self, now: Moment) {
+        self.suspicion.iter_mut().for_each(|suspicion| suspicion.peer_heard_at = Some(now));
+    }
+
+    pub fn is_suspected(&self) -> bool {
+        self.suspicion.is_some()
     }
 
     pub fn has_reply_since(&self, since: Moment) -> bool {
@@ -92,7 +104,9 @@ impl Isolation {
     }
 
     pub fn may_take_at(&self) -> Moment {
-        self.suspicion.map_or(Moment::START, |suspicion| suspicion.since + ISOLATION_WAIT)
+        self.suspicion.map_or(Moment::START, |suspicion| {
+            suspicion.peer_heard_at.map_or(suspicion.since + ISOLATION_WAIT, |at| at + MUTE_MEMORY)
+        })
     }
 
     pub fn due(&self) -> Option<Moment> {

@@ -56,12 +56,26 @@ pub enum Finding {
     Revived(PeerLink),
     /// The peer is alive, and its kernel no longer has the addresses that its agent left.
     AddressesExpired(PeerId),
+    /// The peer's kernel has those addresses still, and no agent replies there.
+    AgentSilent(PeerId),
     EchoBlocked(PeerLink),
     EchoWorks,
     CutOff(LinkIndex),
     /// We hear someone again, and have dropped our verdicts on that link.
     Reconnected(LinkIndex),
     HoldDownOver,
+}
+
+/// What the API server shows of a peer's agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeaseState {
+    Renewed,
+    /// Not renewed since we started. The peer may have rebooted since it wrote its report.
+    Unverified,
+    /// No renewal reaches us, which may be the API server's fault.
+    Silent,
+    /// No renewal comes, although our own do.
+    Stale,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -207,18 +221,29 @@ impl Detector {
             }
             return;
         };
+        let isolation = self.isolation.entry(link).or_default();
+        isolation.peer_heard(now);
         let Some(monitor) = self.monitors.get_mut(&(link, peer)) else { return };
+        let has_new_address = match (frame.body, frame.tag) {
+            (Body::Request { source: Some(address), .. } | Body::Reply { address, .. }, Some(Tag::Agent)) => {
+                monitor.agent_heard_at(frame.from, address)
+            }
+            _ => false,
+        };
         let is_alive = match (frame.body, frame.tag) {
             (Body::EchoReply, _) if to_us => {
-                if std::mem::replace(&mut monitor.echo, EchoState::Works) == EchoState::Blocked {
-                    self.findings.push(Finding::EchoWorks);
-                }
+                self.findings.extend(monitor.echo_reply_heard().then_some(Finding::EchoWorks));
                 true
             }
-            (Body::Reply { .. }, Some(_)) if to_us => monitor.reply_heard(Replier::Agent, lease_renewed_at),
+            (Body::Reply { .. }, Some(_)) if to_us => {
+                monitor.reply_heard(Replier::Agent, lease_renewed_at) || has_new_address
+            }
             (Body::Reply { .. }, None) if to_us => monitor.reply_heard(Replier::Kernel, lease_renewed_at),
-            // Otherwise we would yield to a peer that we think dead, and take the address straight back.
-            (_, Some(Tag::Claim(Claim { cut_off: false, .. }))) => monitor.dead_since.is_some(),
+            // Otherwise we would yield to a peer that we think dead, and take the address straight back. While we are
+            // cut off, that peer would only be found dead again.
+            (_, Some(Tag::Claim(Claim { cut_off: false, .. }))) => {
+                monitor.dead_since.is_some() && !isolation.is_suspected()
+            }
             _ => false,
         };
         if is_alive {
@@ -229,9 +254,11 @@ impl Detector {
 
     /// The peer still has `address`. While the API server is away every Lease looks silent, so all expiry probes
     /// together then get one probe's allowance of frames.
-    pub fn address_heard(&mut self, key: PeerLink, address: IpAddr, api_is_up: bool, now: Moment) {
+    pub fn address_heard(&mut self, key: PeerLink, address: IpAddr, is_tagged: bool, api_is_up: bool, now: Moment) {
         let sharers = if api_is_up { 1 } else { self.expiry_probes.len() as u32 };
-        self.expiry_probes.get_mut(&key).into_iter().for_each(|probe| probe.reply_heard(address, sharers, now));
+        if self.expiry_probes.get_mut(&key).is_some_and(|probe| probe.reply_heard(address, is_tagged, sharers, now)) {
+            self.findings.push(Finding::AgentSilent(key.1));
+        }
     }
 
     /// Sends the echoes and isolation checks that are due, and gives verdicts.
@@ -264,22 +291,28 @@ impl Detector {
         }
     }
 
-    /// Sends the expiry probes that are due. They go to peers whose Lease is silent, and to those that echo cannot reach.
+    /// Sends the expiry probes that are due. They go to peers whose Lease is in doubt, and to those that echo cannot reach.
     pub fn poll_expiry(
         &mut self,
         now: Moment,
-        is_silent: impl Fn(PeerId) -> bool,
+        lease_of: impl Fn(PeerId) -> LeaseState,
         find: impl Fn(PeerLink, Target) -> Option<(IpAddr, Mac)>,
     ) {
         for (&key, probe) in self.expiry_probes.iter_mut().filter(|(_, probe)| probe.due <= now) {
             let monitor = self.monitors.get(&key);
-            let is_needed = (is_silent(key.1) || !monitor.is_some_and(Monitor::is_usable))
+            let lease = lease_of(key.1);
+            let is_in_doubt = lease != LeaseState::Renewed && !(lease == LeaseState::Unverified && probe.is_verified);
+            probe.ask_agent_too(lease == LeaseState::Stale);
+            let is_needed = (is_in_doubt || !monitor.is_some_and(Monitor::is_usable))
                 && monitor.is_none_or(|monitor| monitor.dead_since.is_none());
             match probe.poll(now, self.timers, |target| is_needed.then(|| find(key, target)).flatten()) {
                 ExpiryResult::Idle => {}
                 ExpiryResult::Request(to, target) => {
                     let body = Body::Request { source: None, target };
-                    self.findings.push(Finding::Send(key.0, Outgoing { to, body, tag: None }));
+                    self.findings.push(Finding::Send(
+                        key.0,
+                        Outgoing { to, body, tag: (lease == LeaseState::Stale).then_some(Tag::Agent) },
+                    ));
                 }
                 ExpiryResult::Expired => self.findings.push(Finding::AddressesExpired(key.1)),
             }
@@ -368,11 +401,11 @@ mod tests {
             detector.poll(now, std::slice::from_ref(&ours));
             for finding in detector.take_findings() {
                 match finding {
-                    Finding::Send(_, Outgoing { to: Mac::BROADCAST, .. }) if gateway_replies => {
+                    Finding::Send(_, Outgoing { to: Mac::BROADCAST, tag: None, .. }) if gateway_replies => {
                         let body = Body::Reply { address: v4(1), requester: None };
                         detector.frame_heard(
                             LINK,
-                            Frame { from: Mac([2; 6]), to: OWN_MAC, body, tag: None },
+                            Frame { from: Mac([2; 6]), to: OWN_MAC, body, tag: None, node: None },
                             true,
                             None,
                             now,

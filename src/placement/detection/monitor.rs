@@ -19,6 +19,10 @@ use crate::{
 const RETRIES: u8 = 12;
 /// A peer whose echo is blocked gets ARP or NDP requests, this many times more slowly, because switches limit those.
 const SLOWDOWN: u32 = 10;
+/// This many echoes without a run of misses show that no firewall limits their rate.
+const STEADY: u8 = 15;
+/// The request with this retry goes to all hosts, in case the peer has a new MAC.
+const BROADCAST_RETRY: u8 = 5;
 
 #[derive(Debug, Default)]
 pub struct Monitor {
@@ -33,6 +37,8 @@ pub struct Monitor {
     pub echo: EchoState,
     /// Echoes sent since the last reply. We count these instead of time, so that our own stall accuses no one.
     unanswered: u8,
+    /// Replies to echoes since the peer last missed several while it replied to our requests.
+    steady_echoes: u8,
     /// Which of the paths the last echo took.
     path: usize,
     /// Who has replied to our ARP or NDP requests in this run of retries.
@@ -132,11 +138,34 @@ impl Monitor {
         // Retries take turns among the paths, and the one that gets a reply stays in use.
         self.path = (self.path + usize::from(self.unanswered > 0)) % paths.addresses.len();
         let (source, target) = paths.addresses[self.path];
-        let frame = |body, tag| Outgoing { to: paths.to, body, tag };
         if with_request {
-            send(frame(Body::Request { source: Some(source), target }, Some(Tag::Agent)));
+            let to_all = if self.dead_since.is_some() {
+                self.unanswered.is_multiple_of(16)
+            } else {
+                self.unanswered == BROADCAST_RETRY
+            };
+            let to = if to_all { Mac::BROADCAST } else { paths.to };
+            send(Outgoing { to, body: Body::Request { source: Some(source), target }, tag: Some(Tag::Agent) });
         }
-        send(frame(Body::Echo { source, target }, None));
+        send(Outgoing { to: paths.to, body: Body::Echo { source, target }, tag: None });
+    }
+
+    /// Returns whether echo had been thought blocked.
+    pub fn echo_reply_heard(&mut self) -> bool {
+        let looks_limited = self.kernel_replied && self.unanswered > 2;
+        self.steady_echoes = if looks_limited { 0 } else { self.steady_echoes.saturating_add(1) };
+        std::mem::replace(&mut self.echo, EchoState::Works) == EchoState::Blocked
+    }
+
+    /// The peer's agent has sent from this MAC and address. If our echoes fail, they go there from now on: while the API
+    /// server is away, no report tells of a change. Returns whether the address is not the one that we have asked for.
+    pub fn agent_heard_at(&mut self, mac: Mac, address: IpAddr) -> bool {
+        let is_failing = self.unanswered > 1 || self.dead_since.is_some() || self.echo == EchoState::Blocked;
+        let Some(paths) = self.paths.as_mut().filter(|_| is_failing) else { return false };
+        paths.to = mac;
+        let path =
+            paths.addresses.iter_mut().find(|(_, known)| known.is_ipv4() == address.is_ipv4() && *known != address);
+        path.map(|(_, known)| *known = if address.is_unspecified() { *known } else { address }).is_some()
     }
 
     /// Takes in an ARP or NDP reply, and returns whether it shows that the peer is alive.
@@ -156,8 +185,12 @@ impl Monitor {
     }
 
     fn conclude(&mut self, now: Moment) -> EchoResult {
-        // Where echo has worked before, a reply without an agent's tag may be a switch's.
-        let is_alive = if self.echo == EchoState::Works { self.agent_replied } else { self.kernel_replied };
+        // Where echo has been dependable, a reply without an agent's tag is most likely a switch's, for a dead node.
+        let is_alive = if self.echo == EchoState::Works && self.steady_echoes >= STEADY {
+            self.agent_replied
+        } else {
+            self.kernel_replied
+        };
         (self.kernel_replied, self.agent_replied, self.unanswered, self.due) = (false, false, 0, Some(now));
         if !is_alive {
             self.dead_since = Some(now);
@@ -187,7 +220,8 @@ mod tests {
     /// Echoes get no reply, every timer fires so late, and `replier` replies to every request.
     fn verdict(echo: EchoState, replier: Option<Replier>, lateness: Duration) -> (EchoResult, Duration) {
         let paths = Paths::between(&link(&["198.51.100.11/24"]), &link(&["198.51.100.12/24"]));
-        let (mut monitor, mut now) = (Monitor { paths: Some(paths), echo, ..Monitor::default() }, Moment::START);
+        let (mut monitor, mut now) =
+            (Monitor { paths: Some(paths), echo, steady_echoes: STEADY, ..Monitor::default() }, Moment::START);
         loop {
             match monitor.poll(now, Timers::new(Duration::from_millis(300)), &mut drop) {
                 result @ (EchoResult::Dead | EchoResult::Blocked) => return (result, now.since(Moment::START)),

@@ -8,7 +8,7 @@ use crate::{
     model::mac::Mac,
     placement::{
         time::Moment,
-        timers::{ANNOUNCEMENT_GAPS, CONFLICT_MEMORY, DEFEND_INTERVAL},
+        timers::{ANNOUNCEMENT_GAPS, CONFLICT_MEMORY, DEFEND_INTERVAL, SLOW_REPLY},
     },
 };
 
@@ -24,6 +24,14 @@ pub enum Announcer {
         at: Moment,
         sent: u8,
     },
+    /// One more probe for a provisional address.
+    Confirm {
+        at: Moment,
+    },
+    /// The wait for a reply to that.
+    Listen {
+        at: Moment,
+    },
     /// One announcement, in answer to a foreign host's claim.
     Defend {
         at: Moment,
@@ -36,6 +44,8 @@ pub enum Announcement {
     Query,
     First,
     Repeat,
+    /// No frame: the wait for a reply is over.
+    Nothing,
 }
 
 /// We keep an address that a foreign host claims, as in RFC 5227, 2.4 (c). That allows a defence every 10 s and drops
@@ -55,7 +65,11 @@ impl Announcer {
     pub fn due(self) -> Moment {
         match self {
             Announcer::Idle => Moment::NEVER,
-            Announcer::Query { at } | Announcer::Announce { at, .. } | Announcer::Defend { at } => at,
+            Announcer::Query { at }
+            | Announcer::Confirm { at }
+            | Announcer::Listen { at }
+            | Announcer::Announce { at, .. }
+            | Announcer::Defend { at } => at,
         }
     }
 
@@ -64,7 +78,7 @@ impl Announcer {
         match self {
             Announcer::Defend { .. } => true,
             Announcer::Announce { sent, .. } => usize::from(sent) == ANNOUNCEMENT_GAPS.len(),
-            Announcer::Idle | Announcer::Query { .. } => false,
+            _ => false,
         }
     }
 
@@ -77,6 +91,11 @@ impl Announcer {
             Announcer::Announce { sent: 0, .. } => (Announcement::First, Some(1)),
             Announcer::Announce { sent, .. } => (Announcement::Repeat, Some(sent + 1)),
             Announcer::Defend { .. } => (Announcement::Repeat, None),
+            Announcer::Confirm { .. } => {
+                *self = Announcer::Listen { at: now + SLOW_REPLY };
+                return Some(Announcement::Query);
+            }
+            Announcer::Listen { .. } => (Announcement::Nothing, None),
         };
         let next =
             |sent: u8| Some(Announcer::Announce { at: now + *ANNOUNCEMENT_GAPS.get(usize::from(sent) - 1)?, sent });

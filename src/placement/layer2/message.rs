@@ -25,6 +25,8 @@ pub enum Message {
     UsedAsSource(IpAddr),
     /// An agent has let the address go, and its holder should announce it again.
     Yielded(IpAddr),
+    /// A peer has told our kernel to stop replying for the address.
+    Fenced(IpAddr),
     /// An agent asks for `target`, and wants our agent's reply as well as our kernel's.
     AgentRequest { source: Option<IpAddr>, target: IpAddr },
 }
@@ -43,6 +45,7 @@ impl Message {
                 Some(Message::Claim { address: target, claim, is_query: true })
             }
             (Body::Request { target, .. }, Some(Tag::Yielded)) => Some(Message::Yielded(target)),
+            (Body::Request { target, .. }, Some(Tag::Fence)) => Some(Message::Fenced(target)),
             (Body::Request { source, target }, Some(Tag::Agent)) => Some(Message::AgentRequest { source, target }),
             (Body::Request { source, .. }, None) => source.map(Message::UsedAsSource),
         }

@@ -4,6 +4,9 @@
 //! from both in two ways. The requests are milliseconds apart, with no random delay before them, because clients
 //! are waiting. And a solicitation comes from our link-local address instead of `::`, because the reply to `::`
 //! would go to all hosts and change their caches.
+//!
+//! So a slow host may reply only after the address is bound. A first binding therefore stays provisional for as long as
+//! RFC 5227 would have probed, and once a slow host is known, probes wait for it.
 
 use std::time::Duration;
 
@@ -11,9 +14,11 @@ use crate::{
     model::{mac::Mac, network::LinkIndex},
     placement::{
         time::Moment,
-        timers::{PROBE_STALL, SHORTEST_PROBE_GAP, Timers},
+        timers::{PROBE_STALL, SHORTEST_PROBE_GAP, SLOW_REPLY, Timers},
     },
 };
+
+const CAREFUL_REQUESTS: u8 = 10;
 
 /// A run of requests for an address, none of which may get a reply.
 #[derive(Debug)]
@@ -39,6 +44,10 @@ pub enum ProbeKind {
     Fresh,
     /// Someone may have it, so lost frames must not be mistaken for silence.
     Careful,
+    /// Like `Careful`, for an address whose owner has been slow to reply.
+    Patient,
+    /// The holder has no agent and must let go. The requests tell its kernel to stop replying, and show that it has.
+    Fence,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -63,15 +72,17 @@ impl ProbeKind {
             (ProbeKind::Takeover, true) => 1,
             (ProbeKind::Takeover, false) | (ProbeKind::Fresh, true) => 2,
             (ProbeKind::Fresh, false) => 4,
-            (ProbeKind::Careful, _) => 10,
+            (ProbeKind::Careful | ProbeKind::Patient | ProbeKind::Fence, _) => CAREFUL_REQUESTS,
         }
     }
 
-    fn gap(self, timers: Timers) -> Duration {
+    /// The wait after the request with this number.
+    fn gap(self, sent: u8, timers: Timers) -> Duration {
         match self {
+            ProbeKind::Patient if sent >= CAREFUL_REQUESTS => SLOW_REPLY,
             ProbeKind::Takeover => timers.retry,
             ProbeKind::Fresh => timers.retry.max(SHORTEST_PROBE_GAP),
-            ProbeKind::Careful => timers.retry.max(SHORTEST_PROBE_GAP) * 2,
+            ProbeKind::Careful | ProbeKind::Patient | ProbeKind::Fence => timers.retry.max(SHORTEST_PROBE_GAP) * 2,
         }
     }
 }
@@ -114,7 +125,7 @@ impl Probe {
 
     /// The wait for a reply starts when the request leaves, not when it was queued. Returns when it ends.
     pub fn request_sent(&mut self, timers: Timers, now: Moment) -> Moment {
-        let due = now + self.kind.gap(timers);
+        let due = now + self.kind.gap(self.sent + 1, timers);
         (self.sent, self.step) = (self.sent + 1, Step::WaitingUntil(due));
         self.first_sent.get_or_insert(now);
         due

@@ -9,7 +9,16 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 use self::peer::MISSED_RENEWALS;
 pub use self::peer::{Peer, PeerId, RingPlace};
 use super::{time::Moment, timers::STARTUP_WAIT};
-use crate::model::{Name, frame::Claim, mac::Mac, node::Node, report::Report};
+use crate::model::{
+    Name,
+    frame::{Claim, NodeId},
+    mac::Mac,
+    node::Node,
+    report::Report,
+};
+
+/// A bond has a MAC for each port.
+const LEARNED_MACS: usize = 8;
 
 #[derive(Debug)]
 pub struct Membership {
@@ -22,8 +31,8 @@ pub struct Membership {
     peers: BTreeMap<PeerId, Peer>,
     by_name: BTreeMap<Name, PeerId>,
     by_mac: BTreeMap<Mac, PeerId>,
-    /// Agents that renew their Lease and have no report, each with the end of its last renewal.
-    unreported: BTreeMap<Name, Moment>,
+    /// Agents that renew their Lease and have no report, each with its last renewal and its Lease's duration.
+    unreported: BTreeMap<Name, (Moment, Duration)>,
     last_id: PeerId,
     ring_is_stale: bool,
     /// The first lists are in.
@@ -150,12 +159,14 @@ impl Membership {
             self.by_name.insert(name.clone(), self.last_id);
             self.last_id
         });
-        let new_peer = || Peer::new(name, self.nodes.get(name).cloned(), self.own_period, now);
+        // Its Lease may be listed before its report, and need not be as long as ours.
+        let timeout = self.unreported.remove(name).map_or(self.own_period * MISSED_RENEWALS, |(_, timeout)| timeout);
+        let new_peer = || Peer::new(name, self.nodes.get(name).cloned(), timeout, self.own_period, now);
         let peer = self.peers.entry(id).or_insert_with(new_peer);
         peer.report_is_deleted = false;
-        self.unreported.remove(name);
         let before = std::mem::replace(&mut peer.report, report);
         if before.profile.links != peer.report.profile.links {
+            peer.learned_macs.clear();
             self.by_mac.retain(|_, owner| *owner != id);
             self.by_mac.extend(peer.macs().map(|mac| (mac, id)));
         }
@@ -192,11 +203,11 @@ impl Membership {
     pub fn renewed(&mut self, name: &Name, timeout: Duration, now: Moment) -> bool {
         if *name == self.own_name {
             self.own_renewal = Some(now);
-            self.unreported.retain(|_, until| now < *until);
+            self.unreported.retain(|_, (renewed_at, timeout)| now < *renewed_at + *timeout);
             return self.peers.values_mut().fold(false, |changed, peer| peer.miss_renewal() | changed);
         }
         let Some((id, peer)) = self.id_of(name).and_then(|id| Some((id, self.peers.get_mut(&id)?))) else {
-            self.unreported.insert(name.clone(), now + timeout);
+            self.unreported.insert(name.clone(), (now, timeout));
             return false;
         };
         // A machine that has rejoined under a new name has the MACs that its old report still lists.
@@ -204,9 +215,40 @@ impl Membership {
         peer.renewed(timeout, now)
     }
 
-    /// Returns whether that is a change.
-    pub fn set_addresses_expired(&mut self, id: PeerId, expired: bool) -> bool {
-        self.peers.get_mut(&id).is_some_and(|peer| std::mem::replace(&mut peer.addresses_expired, expired) != expired)
+    pub fn addresses_expired(&mut self, id: PeerId) {
+        self.peers.get_mut(&id).into_iter().for_each(|peer| peer.addresses_expired = true);
+    }
+
+    /// Returns whether that is news.
+    pub fn agent_silent(&mut self, id: PeerId, now: Moment) -> bool {
+        let peer = self.peers.get_mut(&id).filter(|peer| peer.agent_silent_since.is_none());
+        peer.map(|peer| peer.agent_silent_since = Some(now)).is_some()
+    }
+
+    /// A frame from the peer's agent was heard. Returns whether it had been given up on.
+    pub fn agent_heard(&mut self, id: PeerId) -> bool {
+        self.peers.get_mut(&id).is_some_and(Peer::agent_heard)
+    }
+
+    /// The peer that has sent a frame. A frame that names its node also teaches us a MAC that no report has yet, so that
+    /// the frames of that node's kernel are known too.
+    pub fn identify(&mut self, mac: Mac, node: Option<NodeId>) -> Option<PeerId> {
+        if let Some(known) = self.with_mac(mac) {
+            return Some(known);
+        }
+        let node = node?;
+        let (id, peer) = self.peers.iter_mut().find(|(_, peer)| peer.ring.node_id() == Some(node))?;
+        if peer.learned_macs.len() == LEARNED_MACS {
+            self.by_mac.remove(&peer.learned_macs.remove(0));
+        }
+        peer.learned_macs.push(mac);
+        self.by_mac.insert(mac, *id);
+        Some(*id)
+    }
+
+    /// The peer's Node is not Ready, or is gone. Where we have no Node ourselves, a missing one means nothing.
+    pub fn node_is_down(&self, peer: &Peer) -> bool {
+        peer.node.as_ref().map_or(self.own_node().is_some(), |node| node.is_not_ready)
     }
 
     /// Brings the ring up to date after peers have come or gone. It waits for this call, because they come in bursts.

@@ -3,7 +3,15 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use crate::{
-    model::{Name, frame::Claim, mac::Mac, node::Node, report::Report},
+    model::{
+        Name,
+        frame::{Claim, NodeId},
+        mac::Mac,
+        network::{Link, choose_link},
+        node::Node,
+        report::Report,
+        rules::Rules,
+    },
     placement::{time::Moment, timers::LONGEST_LEASE},
     support::hash::{hash_text, mix},
 };
@@ -29,6 +37,12 @@ pub struct Peer {
     own_period: Duration,
     /// An expiry probe found its addresses gone.
     pub(super) addresses_expired: bool,
+    /// Since then its kernel has replied to expiry probes, and its agent has not.
+    pub agent_silent_since: Option<Moment>,
+    /// We have seen its Lease renewed since we started. Before that, its report may be from before a reboot.
+    pub has_renewed: bool,
+    /// MACs that it has sent from and that its report lacks, the oldest first.
+    pub(super) learned_macs: Vec<Mac>,
     /// `report` is the last one that we saw, and is no longer stored.
     pub(super) report_is_deleted: bool,
     /// Its agent says that it cannot write a newer report.
@@ -43,23 +57,36 @@ pub struct RingPlace {
 }
 
 impl RingPlace {
+    pub fn node_id(self) -> Option<NodeId> {
+        NodeId::new(self.hash as u32)
+    }
+
     pub(super) fn of(name: &str) -> Self {
         RingPlace { hash: mix(hash_text(name)), position: 0 }
     }
 }
 
 impl Peer {
-    pub(super) fn new(name: &Name, node: Option<Arc<Node>>, own_period: Duration, now: Moment) -> Self {
+    pub(super) fn new(
+        name: &Name,
+        node: Option<Arc<Node>>,
+        timeout: Duration,
+        own_period: Duration,
+        now: Moment,
+    ) -> Self {
         Peer {
             name: name.clone(),
             node,
             report: Arc::default(),
             ring: RingPlace::of(name),
             renewed_at: now,
-            timeout: own_period * MISSED_RENEWALS,
+            timeout,
             renewals_missed: 0,
             own_period,
             addresses_expired: false,
+            agent_silent_since: None,
+            has_renewed: false,
+            learned_macs: Vec::new(),
             report_is_deleted: false,
             report_is_stale: false,
         }
@@ -71,15 +98,27 @@ impl Peer {
         Some(Claim { term: entry.term, cut_off: self.report.is_cut_off(entry) })
     }
 
+    /// Its MAC on the link that it would hold an address on.
+    pub fn mac_for(&self, address: IpAddr, rules: &Rules) -> Option<Mac> {
+        choose_link(&self.report.profile.links, address, &rules.interfaces)?.mac
+    }
+
     /// No renewal or no current report reaches us, whether through its fault, ours or the API server's.
     pub fn is_silent(&self, now: Moment) -> bool {
         now.since(self.renewed_at) > self.timeout || self.report_is_stale
     }
 
-    /// Its Lease has gone stale while ours was renewed, or its addresses have expired.
+    /// Its Lease has run out by our clock, and the API server has taken our own renewals meanwhile.
+    pub fn lease_is_stale(&self, now: Moment) -> bool {
+        now.since(self.renewed_at) > self.timeout && self.renewals_missed >= MISSED_RENEWALS
+    }
+
+    /// Its Lease has gone stale while ours was renewed, or the link shows that no agent runs there.
     pub fn agent_is_gone(&self) -> bool {
         let timeout = self.timeout.max(self.own_period * MISSED_RENEWALS);
-        self.addresses_expired || self.own_period.saturating_mul(self.renewals_missed) > timeout
+        self.addresses_expired
+            || self.agent_silent_since.is_some()
+            || self.own_period.saturating_mul(self.renewals_missed) > timeout
     }
 
     /// Deleting a node's Leases must get rid of it, whatever duration they had.
@@ -90,8 +129,14 @@ impl Peer {
     /// Returns whether its agent had been given up on.
     pub(super) fn renewed(&mut self, timeout: Duration, now: Moment) -> bool {
         let was_gone = self.agent_is_gone();
-        (self.renewed_at, self.timeout, self.renewals_missed, self.addresses_expired) = (now, timeout, 0, false);
+        (self.renewed_at, self.timeout, self.renewals_missed, self.has_renewed) = (now, timeout, 0, true);
+        self.agent_heard();
         was_gone
+    }
+
+    /// Returns whether the link had shown the opposite.
+    pub(super) fn agent_heard(&mut self) -> bool {
+        std::mem::take(&mut self.addresses_expired) | self.agent_silent_since.take().is_some()
     }
 
     /// Returns whether this gives up on its agent.
@@ -102,6 +147,6 @@ impl Peer {
     }
 
     pub(super) fn macs(&self) -> impl Iterator<Item = Mac> {
-        self.report.profile.links.iter().filter_map(|link| link.mac)
+        self.report.profile.links.iter().flat_map(Link::macs)
     }
 }

@@ -97,15 +97,16 @@ impl AddressState {
         }
     }
 
-    /// The link of a probe whose next request waits in the pacer.
-    pub fn queued_probe(&self) -> Option<LinkIndex> {
-        self.ownership.probe().filter(|probe| probe.is_in_pacer()).map(|probe| probe.link)
+    /// A probe whose next request waits in the pacer.
+    pub fn queued_probe(&self) -> Option<&Probe> {
+        self.ownership.probe().filter(|probe| probe.is_in_pacer())
     }
 
     /// The term under which this node holds the address, or 0.
     pub fn own_term(&self) -> u32 {
         match (self.ownership.hold(), self.owner()) {
-            (Some(&Hold { term, .. }), _) | (_, Some(Owner::Ourselves { term, .. })) => term,
+            (Some(hold), _) => hold.claimed_term(),
+            (_, Some(Owner::Ourselves { term, .. })) => term,
             _ => 0,
         }
     }

@@ -28,6 +28,8 @@ pub enum Resolution {
     Yield(u32),
     /// Keep it under a higher term than this, and announce it again, so that clients' caches end up pointing here.
     Prevail(u32),
+    /// Let go. A foreign host had the address first, and was too slow for our probes.
+    YieldToSlowHost,
     /// Keep it, and report a foreign host.
     Defend,
     /// Ask the link after this pause, so that the other agent states its claim.
@@ -49,15 +51,20 @@ pub fn on_claim(ownership: &Ownership, hold: &Hold, sender: Sender, claim: Claim
     }
 }
 
-/// Someone replies for the address, or announces it, with no agent's tag. `replies` counts a peer's, this one included.
+/// A foreign host replies for the address, announces it, or sends from it.
+pub fn on_foreign_host(hold: &Hold, is_reply_to_us: bool) -> Resolution {
+    let was_first = is_reply_to_us && hold.confirmation != Confirmation::Confirmed;
+    if was_first { Resolution::YieldToSlowHost } else { Resolution::Defend }
+}
+
+/// A peer does that with no agent's tag, for the `replies`th time.
 ///
-/// A peer's kernel does that just before its agent speaks. The peer may also have no agent, or the fabric strips tags.
+/// Its kernel does so just before its agent speaks. The peer may also have no agent, or the fabric strips tags.
 pub fn on_untagged(address: IpAddr, hold: &Hold, sender: Sender, replies: u8, context: &Context) -> Resolution {
-    let Some(peer) = sender.peer else {
-        return if hold.confirmation == Confirmation::Confirmed { Resolution::Defend } else { Resolution::Yield(0) };
-    };
-    match context.membership.claim_of(peer, address) {
-        Some(claim) if hold.successor() == Some(peer) || replies >= UNTAGGED_REPLIES => Resolution::Yield(claim.term),
+    // Our successor's report may still have a claim from before a partition, which it is about to give up.
+    let has_succeeded = |claim: Claim| hold.successor() == sender.peer && claim.term > hold.term;
+    match sender.peer.and_then(|peer| context.membership.claim_of(peer, address)) {
+        Some(claim) if has_succeeded(claim) || replies >= UNTAGGED_REPLIES => Resolution::Yield(claim.term),
         None if replies >= UNTAGGED_REPLIES => Resolution::Defend,
         // The likely loser asks sooner, so that it is the first to give up.
         Some(claim) if loses_to(hold, sender, claim, context) => Resolution::Query(RIVAL_QUERY / 4),
@@ -82,6 +89,7 @@ pub fn on_report(ownership: &Ownership, hold: &Hold, sender: Sender, claim: Clai
 fn loses_to(hold: &Hold, sender: Sender, claim: Claim, context: &Context) -> bool {
     let own_mac = context.local.link(hold.link).and_then(|link| link.mac).unwrap_or_default();
     let name = sender.peer.and_then(|id| context.membership.peer(id)).map(|peer| &peer.name);
-    let ours = (!context.detector.is_cut_off(hold.link), hold.term, own_mac, Some(context.membership.own_name()));
+    let ours =
+        (!context.detector.is_cut_off(hold.link), hold.claimed_term(), own_mac, Some(context.membership.own_name()));
     (!claim.cut_off, claim.term, sender.mac, name) > ours
 }

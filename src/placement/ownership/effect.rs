@@ -21,6 +21,8 @@ pub enum Effect {
     Unwatch(PeerLink),
     CheckIsolation(LinkIndex),
     RememberGateway(LinkIndex, std::net::IpAddr),
+    /// Something else has removed the address from the kernel.
+    Removed,
     /// The report is out of date although the status is the same.
     TermRaised,
     /// The address has been held since then, in seconds since 1970.

@@ -34,6 +34,8 @@ pub struct Hold {
     /// The kernel removes the address unless the agent renews it.
     pub expires: bool,
     pub confirmation: Confirmation,
+    /// It was taken while this node heard no one, so any earlier holder that is alive has the better claim.
+    pub taken_while_cut_off: bool,
     /// Something has happened that clients may have noticed, so its announcements no longer count as a new address's.
     pub is_disturbed: bool,
     /// Boxed, because few of a node's addresses have either.
@@ -41,12 +43,13 @@ pub struct Hold {
     pub contention: Option<Box<Contention>>,
 }
 
-/// An address that was taken on a silence which may have been our own deafness belongs to a foreign host that replies.
+/// An address that was not taken over from a peer is provisional at first: a foreign host that replies to one of our
+/// probes, however late, was there before us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Confirmation {
     Confirmed,
-    Unconfirmed,
-    /// The link has been asked once more.
+    Provisional,
+    /// Still provisional, while the link is asked once more.
     Querying,
 }
 
@@ -75,13 +78,29 @@ pub enum Decision {
 impl Hold {
     pub fn new(link: LinkIndex, term: u32, cause: Cause, holders: Holders, expires: bool) -> Self {
         let confirmation = Confirmation::Confirmed;
-        Hold { link, term, cause, holders, expires, confirmation, is_disturbed: false, offer: None, contention: None }
+        Hold {
+            link,
+            term,
+            cause,
+            holders,
+            expires,
+            confirmation,
+            taken_while_cut_off: false,
+            is_disturbed: false,
+            offer: None,
+            contention: None,
+        }
     }
 
     /// Unset for an address that every node holds.
     pub fn claim(&self, context: &Context) -> Option<Claim> {
         (self.holders == Holders::One)
-            .then(|| Claim { term: self.term, cut_off: context.detector.is_cut_off(self.link) })
+            .then(|| Claim { term: self.claimed_term(), cut_off: context.detector.is_cut_off(self.link) })
+    }
+
+    /// The term that others are told. Every agent, also of extip 0.1, lets any earlier holder beat a term of 0.
+    pub fn claimed_term(&self) -> u32 {
+        if self.taken_while_cut_off { 0 } else { self.term }
     }
 
     pub fn successor(&self) -> Option<PeerId> {
@@ -91,16 +110,6 @@ impl Hold {
     pub fn contention(&mut self) -> &mut Contention {
         self.is_disturbed = true;
         self.contention.get_or_insert_default()
-    }
-
-    /// True while the address no longer belongs on its link, but that link may be in the middle of a reconfiguration.
-    pub fn awaits_reconfiguration(&self, ranking: &Ranking, context: &Context) -> bool {
-        let is_displaced = match ranking.own {
-            Ok(own) => own.link != self.link,
-            Err(reason) => matches!(reason, State::NoInterface | State::OffSubnet),
-        };
-        let has_carrier = context.local.link(self.link).is_some_and(|link| link.carrier);
-        is_displaced && has_carrier && context.now < context.local.settled_at()
     }
 
     /// Also makes, renews or withdraws the offer.
@@ -147,6 +156,16 @@ impl Hold {
     }
 }
 
+/// True while an address no longer belongs on `link`, but that link may be in the middle of a reconfiguration.
+pub fn awaits_reconfiguration(link: LinkIndex, ranking: &Ranking, context: &Context) -> bool {
+    let is_displaced = match ranking.own {
+        Ok(own) => own.link != link,
+        Err(reason) => matches!(reason, State::NoInterface | State::OffSubnet),
+    };
+    let has_carrier = context.local.link(link).is_some_and(|link| link.carrier);
+    is_displaced && has_carrier && context.now < context.local.settled_at()
+}
+
 /// An address expires without our agent only if another node could then take it.
 pub fn has_successor(ranking: &Ranking, link: LinkIndex, context: &Context) -> bool {
     !ranking.others.is_empty() || (ranking.unreachable > 0 && context.detector.is_cut_off(link))
@@ -169,6 +188,6 @@ fn successors(address: IpAddr, ranking: &Ranking, context: &Context) -> Vec<(Can
 fn should_withdraw(address: IpAddr, own: OwnPlace, ranking: &Ranking, context: &Context) -> bool {
     let has_it = |id| context.membership.peer(id).is_some_and(|peer| peer.report.holding(address).is_some());
     let ours = own.place.fitness;
-    let is_leaving = ours.willingness == Willingness::HandsOver;
+    let is_leaving = ours.willingness.is_leaving();
     ranking.others.iter().any(|other| has_it(other.peer) && ours.gives_way_to(other.place.fitness, is_leaving))
 }

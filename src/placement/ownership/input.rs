@@ -50,6 +50,7 @@ pub enum Input {
     InUse {
         link: LinkIndex,
         sender: Sender,
+        is_reply_to_us: bool,
     },
     /// A peer has let it go, and asks its holder to announce it.
     Yielded(LinkIndex),
@@ -78,7 +79,7 @@ pub fn concerns(ip: IpAddr, address: &AddressState, input: &Input, context: &Con
         Input::LifetimeOver => address.ownership.active().is_some_and(|hold| hold.expires),
         Input::Claimed { link, .. } => address.link(ip, context) == Some(link),
         // Some fabrics reply for dead hosts.
-        Input::InUse { link, sender } if sender.peer.is_some_and(|peer| context.detector.is_dead((link, peer))) => {
+        Input::InUse { link, sender, .. } if sender.peer.is_some_and(|peer| context.detector.is_dead((link, peer))) => {
             false
         }
         Input::InUse { link, .. } => {
@@ -102,14 +103,17 @@ pub fn handle(ip: IpAddr, address: &mut AddressState, input: Input, context: &Co
         Input::Recalled { term, cause, since } => recall(this, term, cause, since),
         Input::Bound => bound(this),
         Input::BindFailed(error) => bind_failed(this, error),
-        Input::Lost => lost(this),
+        Input::Lost => {
+            this.effects.extend(this.address.bound_on().map(|_| Effect::Removed));
+            lost(this);
+        }
         Input::LifetimeOver => {
             // The kernel may be a moment late, and the address must not be renewed without a holder.
             this.act(Action::Unbind(ip));
             lost(this);
         }
         Input::Claimed { link, sender, claim, is_query } => claimed(this, link, sender, claim, is_query),
-        Input::InUse { sender, .. } => in_use(this, sender),
+        Input::InUse { sender, is_reply_to_us, .. } => in_use(this, sender, is_reply_to_us),
         Input::Yielded(link) if this.address.binding().is_some_and(|(held_on, _)| held_on == link) => {
             announce_again(this)
         }
@@ -179,9 +183,9 @@ fn bind_failed(this: &mut Transition, error: Name) {
 ///
 /// While a bind is under way, a loss is news of an earlier one.
 fn lost(this: &mut Transition) {
-    if let Some(&Hold { term, cause, .. }) = this.address.ownership.active() {
+    if let Some(&Hold { link, term, cause, .. }) = this.address.ownership.active() {
         this.address.ownership =
-            Ownership::Standby(Observation::new(Owner::Ourselves { term, cause }, this.context.now));
+            Ownership::Standby(Observation::new(Owner::Ourselves { link, term, cause }, this.context.now));
     }
 }
 
@@ -203,16 +207,17 @@ fn claimed(this: &mut Transition, link: LinkIndex, sender: Sender, claim: Claim,
     }
 }
 
-fn in_use(this: &mut Transition, sender: Sender) {
+fn in_use(this: &mut Transition, sender: Sender, is_reply_to_us: bool) {
     let Some(hold) = this.address.ownership.hold_mut() else {
         return this.probe().into_iter().for_each(|probe| probe.reply_heard(sender.mac));
     };
-    let mut replies = 0;
-    if sender.peer.is_some() {
-        replies = hold.contention().untagged_replies.saturating_add(1);
+    let resolution = if sender.peer.is_some() {
+        let replies = hold.contention().untagged_replies.saturating_add(1);
         hold.contention().untagged_replies = replies;
-    }
-    let resolution = conflict::on_untagged(this.ip, hold, sender, replies, this.context);
+        conflict::on_untagged(this.ip, hold, sender, replies, this.context)
+    } else {
+        conflict::on_foreign_host(hold, is_reply_to_us)
+    };
     resolve(this, resolution, sender);
 }
 
@@ -248,6 +253,12 @@ fn resolve(this: &mut Transition, resolution: Resolution, sender: Sender) {
         Resolution::Ignore => {}
         Resolution::Query(pause) => this.address.ownership.schedule(Announcer::Query { at: now + pause }),
         Resolution::Yield(term) => give_up(this, sender, term),
+        Resolution::YieldToSlowHost => {
+            give_up(this, sender, 0);
+            if let Ownership::Standby(seen) = &mut this.address.ownership {
+                seen.is_slow = true;
+            }
+        }
         Resolution::Defend => defend(this, sender),
         Resolution::Prevail(term) => {
             // Other nodes go by the term, so the winner's must be the higher.

@@ -20,8 +20,9 @@ pub enum Owner {
     },
     /// The peer had it, and its addresses have expired.
     Expired(PeerId),
-    /// We had it under this term and for this cause, and the kernel lost it.
+    /// We had it on this link, under this term and for this cause, and the kernel lost it.
     Ourselves {
+        link: LinkIndex,
         term: u32,
         cause: Cause,
     },
@@ -36,6 +37,8 @@ pub struct Observation {
     pub at: Moment,
     /// How many times in a row it has been confirmed since.
     pub confirmations: u8,
+    /// The foreign host has replied too late for an ordinary probe.
+    pub is_slow: bool,
 }
 
 impl Owner {
@@ -108,12 +111,12 @@ impl Owner {
 
 impl Observation {
     pub fn new(owner: Owner, at: Moment) -> Self {
-        Observation { owner, at, confirmations: 0 }
+        Observation { owner, at, confirmations: 0, is_slow: false }
     }
 
     pub fn then(self, owner: Owner, at: Moment) -> Self {
         let confirmations = if owner == self.owner { self.confirmations.saturating_add(1) } else { 0 };
-        Observation { owner, at, confirmations }
+        Observation { owner, at, confirmations, is_slow: self.is_slow && matches!(owner, Owner::Foreign(_)) }
     }
 
     /// A kernel has replied to our probe, and no agent has added its claim.

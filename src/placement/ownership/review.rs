@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::{
     address::{AddressState, Desired, Transition},
     effect::{Conclusion, Effect},
-    hold::{Confirmation, Decision, Hold, has_successor},
+    hold::{Confirmation, Decision, Hold, awaits_reconfiguration, has_successor},
     owner::{Observation, Owner},
     standby::{self, Plan, ProbePlan},
     state::Ownership,
@@ -23,6 +23,7 @@ use crate::{
         detection::Paths,
         event::Action,
         layer2::{Announcement, Announcer, PendingFrame, Priority, Probe, ProbeKind, Progress},
+        membership::Peer,
         ranking::{Ranking, STANDBYS},
         time::Moment,
         timers::{CONFIRMATION_QUERY, FOREIGN_HOST_CHECK},
@@ -103,7 +104,13 @@ fn review_claimed(this: &mut Transition, rules: &Rules) -> Option<Conclusion> {
 fn review_hold(this: &mut Transition, rules: &Rules, ranking: &Ranking, holders: Holders) -> Decision {
     let (address, context) = (this.ip, this.context);
     let Some(hold) = this.address.ownership.hold_mut() else { return Decision::Release };
-    if hold.awaits_reconfiguration(ranking, context) {
+    // We hear others again, and no earlier holder has come forward.
+    if hold.taken_while_cut_off && !context.detector.is_cut_off(hold.link) {
+        hold.taken_while_cut_off = false;
+        this.address.highest_term = this.address.highest_term.max(hold.term);
+        this.effects.push(Effect::TermRaised);
+    }
+    if awaits_reconfiguration(hold.link, ranking, context) {
         return Decision::KeepUntil(context.local.settled_at());
     }
     if let Err(State::NoInterface | State::NoCarrier) = ranking.own {
@@ -136,6 +143,15 @@ fn review_standby(
     holders: Holders,
 ) -> Conclusion {
     let (ip, context) = (this.ip, this.context);
+    // A network manager that reconfigures a link removes our address along with the node's.
+    if let Owner::Ourselves { link, .. } = seen.owner
+        && awaits_reconfiguration(link, ranking, context)
+        && context.local.network().owner_of(ip).is_none()
+    {
+        let terms = Terms { link, holders, expires: holders == Holders::One && has_successor(ranking, link, context) };
+        let plan = ProbePlan { at: seen.at, kind: ProbeKind::Fresh, needed_since: seen.at };
+        return probe(this, seen, plan, terms).until(context.local.settled_at());
+    }
     let own = match standby::eligibility(ip, rules, seen.owner, ranking, context) {
         Ok(own) => own,
         Err(conclusion) => {
@@ -147,7 +163,8 @@ fn review_standby(
         if standby::is_outranked(own, ranking) {
             return Conclusion::state(own.restriction.unwrap_or(State::Standby));
         }
-        return bind(this, seen.owner, Terms { link: own.link, holders, expires: false }, Cause::New, seen.at);
+        let terms = Terms { link: own.link, holders, expires: false };
+        return bind(this, seen.owner, terms, Cause::New, Confirmation::Confirmed, seen.at);
     }
 
     let is_monitored = |peer: &_| {
@@ -168,7 +185,7 @@ fn review_standby(
     }
     match standby::plan(ip, seen, own, ranking, context) {
         Plan::Probe(plan) => probe(this, seen, plan, terms),
-        Plan::AcceptOffer(cause) => bind(this, seen.owner, terms, cause, context.now),
+        Plan::AcceptOffer(cause) => bind(this, seen.owner, terms, cause, Confirmation::Confirmed, context.now),
         Plan::Wait => {
             this.stop_probing();
             conclude(this)
@@ -206,28 +223,43 @@ fn probe(this: &mut Transition, seen: Observation, plan: ProbePlan, terms: Terms
             conclude(this)
         }
         Progress::Answered(mac) => {
-            this.address.ownership = Ownership::Standby(seen.after_reply(this.ip, mac, context));
+            let was_patient = probe.kind == ProbeKind::Patient;
+            let next = seen.after_reply(this.ip, mac, context);
+            let is_slow = was_patient && matches!(next.owner, Owner::Foreign(_));
+            this.address.ownership = Ownership::Standby(Observation { is_slow, ..next });
             conclude(this).until(now)
         }
         Progress::Silent => {
+            let is_takeover = matches!(probe.kind, ProbeKind::Takeover | ProbeKind::Fence)
+                || matches!(seen.owner, Owner::Ourselves { .. } | Owner::Expired(_))
+                || seen.owner.holder().is_some_and(|peer| context.detector.is_dead((link, peer)));
+            let confirmation =
+                if is_takeover || !can_ask { Confirmation::Confirmed } else { Confirmation::Provisional };
+            let cause = if probe.kind == ProbeKind::Fence { Cause::AgentLost } else { seen.owner.cause_of_taking() };
             let needed_since = probe.needed_since;
-            bind(this, seen.owner, terms, seen.owner.cause_of_taking(), needed_since)
+            bind(this, seen.owner, terms, cause, confirmation, needed_since)
         }
     }
 }
 
 /// Standby or Probing to Binding, or to Restoring if the address was ours. Every acquisition passes through here.
-fn bind(this: &mut Transition, from: Owner, terms: Terms, cause: Cause, needed_since: Moment) -> Conclusion {
+fn bind(
+    this: &mut Transition,
+    from: Owner,
+    terms: Terms,
+    cause: Cause,
+    confirmation: Confirmation,
+    needed_since: Moment,
+) -> Conclusion {
     let Terms { link, holders, expires } = terms;
     let mut hold = Hold::new(link, this.address.highest_term.saturating_add(1), cause, holders, expires);
+    hold.confirmation = confirmation;
     match from {
-        Owner::Ourselves { term, cause } => (hold.term, hold.cause) = (term, cause),
-        Owner::Nobody(_) if this.context.detector.is_cut_off(link) => hold.confirmation = Confirmation::Unconfirmed,
-        Owner::Foreign(_) => hold.confirmation = Confirmation::Unconfirmed,
-        Owner::Nobody(_) | Owner::Peer { .. } | Owner::Expired(_) => {}
+        Owner::Ourselves { term, cause, .. } => (hold.term, hold.cause) = (term, cause),
+        _ => hold.taken_while_cut_off = holders == Holders::One && this.context.detector.is_cut_off(link),
     }
     this.watch(None);
-    this.note_term(hold.term);
+    this.note_term(hold.claimed_term());
     this.address.ownership = match from {
         Owner::Ourselves { .. } => Ownership::Restoring { hold, needed_since },
         _ => Ownership::Binding { hold, needed_since },
@@ -238,26 +270,26 @@ fn bind(this: &mut Transition, from: Owner, terms: Terms, cause: Cause, needed_s
 
 /// Queues the announcement that is due, if any, and gives the status of the state that the address is in now.
 fn conclude(this: &mut Transition) -> Conclusion {
-    let context = this.context;
+    let (ip, context) = (this.ip, this.context);
     match &mut this.address.ownership {
         Ownership::Standby(seen) => Conclusion::of(standby::status(*seen, None, context)),
         Ownership::Probing(seen, probe) => Conclusion::of(standby::status(*seen, Some(probe), context)),
-        Ownership::Binding { hold, .. } => Conclusion::state(State::Pending).until(held(hold, context).next_review),
-        Ownership::Restoring { hold, .. } => held(hold, context),
+        Ownership::Binding { hold, .. } => Conclusion::state(State::Pending).until(held(ip, hold, context).next_review),
+        Ownership::Restoring { hold, .. } => held(ip, hold, context),
         Ownership::Degraded { hold, failure } => {
-            let Conclusion { status, next_review, .. } = held(hold, context);
+            let Conclusion { status, next_review, .. } = held(ip, hold, context);
             let status =
                 Status { state: State::BindFailed, cause: None, detail: Some(failure.error.clone()), ..status };
             Conclusion::of(status).until(next_review)
         }
         Ownership::Active { hold, announcer } => {
             this.effects.extend(announce(hold, announcer, context));
-            held(hold, context).until(announcer.due())
+            held(ip, hold, context).until(announcer.due())
         }
     }
 }
 
-fn held(hold: &mut Hold, context: &Context) -> Conclusion {
+fn held(ip: IpAddr, hold: &mut Hold, context: &Context) -> Conclusion {
     let conflict = hold.contention.as_mut().and_then(|contention| contention.defence.poll(context.now));
     let offer = hold.offer.as_ref().and_then(|offer| Some((offer.cause, context.membership.peer(offer.to)?)));
     let (state, cause, detail) = match offer {
@@ -265,7 +297,14 @@ fn held(hold: &mut Hold, context: &Context) -> Conclusion {
         None => (State::Held, hold.cause, conflict.map(|(mac, _)| mac.to_string().into())),
     };
     let interface = context.local.link(hold.link).map(|link| link.name.clone());
-    let status = Status { state, interface, cause: Some(cause), detail, every_node: hold.holders == Holders::Every };
+    let claims_too = |(id, peer): (_, &Peer)| {
+        Some(id) != hold.successor()
+            && !peer.agent_is_gone()
+            && peer.claim(ip).is_some_and(|it| it.term >= hold.claimed_term())
+    };
+    let every_node = hold.holders == Holders::Every;
+    let duplicate = !every_node && context.membership.peers().any(claims_too);
+    let status = Status { state, interface, cause: Some(cause), detail, every_node, duplicate };
     Conclusion::of(status).until(conflict.map_or(Moment::NEVER, |(_, forgotten_at)| forgotten_at))
 }
 
@@ -276,14 +315,15 @@ fn announce(hold: &mut Hold, announcer: &mut Announcer, context: &Context) -> Op
         // A brief cut can pass unnoticed, and a foreign host replies to a request but not to an announcement.
         match hold.confirmation {
             _ if context.detector.is_cut_off(hold.link) => {}
-            Confirmation::Unconfirmed => {
+            Confirmation::Provisional => {
                 (hold.confirmation, *announcer) =
-                    (Confirmation::Querying, Announcer::Query { at: context.now + CONFIRMATION_QUERY });
+                    (Confirmation::Querying, Announcer::Confirm { at: context.now + CONFIRMATION_QUERY });
             }
             Confirmation::Querying | Confirmation::Confirmed => hold.confirmation = Confirmation::Confirmed,
         }
     }
     let (frame, priority) = match announcement {
+        Announcement::Nothing => return None,
         Announcement::Query if hold.holders == Holders::Every => return None,
         Announcement::Query => (PendingFrame::Query, Priority::NewAnnouncement),
         Announcement::First if hold.cause == Cause::New && !hold.is_disturbed => {

@@ -18,10 +18,10 @@ use crate::{
         context::Context,
         eligibility::Willingness,
         layer2::{Priority, Probe, ProbeKind, Progress},
-        membership::PeerId,
+        membership::{Peer, PeerId},
         ranking::{OwnPlace, Ranking},
         time::Moment,
-        timers::{FOREIGN_HOST_CHECK, RANK_DELAY, UNCONFIRMED_OWNER_CHECK},
+        timers::{FENCE_RETRY, FOREIGN_HOST_CHECK, RANK_DELAY, UNCONFIRMED_OWNER_CHECK},
     },
 };
 
@@ -69,7 +69,14 @@ pub fn eligibility(
             Conclusion::state(State::Pending)
         }
         Ok(_) if context.held >= ADDRESSES_PER_NODE => Conclusion::state(State::TooMany),
-        Ok(own) => return Ok(own),
+        Ok(own) => match context.removals.barred_until(address, context.now).filter(|_| others_can) {
+            None => return Ok(own),
+            Some(until) => {
+                let interface = context.local.link(own.link).map(|link| link.name.clone());
+                let detail = Some("another program keeps removing it".into());
+                Conclusion::of(Status { interface, detail, ..Status::of(State::BindFailed) }).until(until)
+            }
+        },
     })
 }
 
@@ -82,7 +89,11 @@ pub fn is_outranked(own: OwnPlace, ranking: &Ranking) -> bool {
 /// What an address that one node is to hold needs from this one.
 pub fn plan(address: IpAddr, seen: Observation, own: OwnPlace, ranking: &Ranking, context: &Context) -> Plan {
     let rank = u32::try_from(ranking.position_of(own)).unwrap_or(u32::MAX - 1);
-    let probe = |at, kind, needed_since| Plan::Probe(ProbePlan { at, kind, needed_since });
+    let probe = |at, kind, needed_since| {
+        let is_for_slow_host =
+            matches!(kind, ProbeKind::Fresh | ProbeKind::Careful) && may_have_slow_owner(address, seen, context);
+        Plan::Probe(ProbePlan { at, kind: if is_for_slow_host { ProbeKind::Patient } else { kind }, needed_since })
+    };
     let check_after =
         |pause: Duration| probe(seen.at + pause.saturating_mul(rank + 1), ProbeKind::Careful, context.now);
     let without_holder = |since: Moment, kind| match rank {
@@ -94,6 +105,10 @@ pub fn plan(address: IpAddr, seen: Observation, own: OwnPlace, ranking: &Ranking
         Owner::Peer { id, .. } if ranking.holder_is_dead => {
             let died = context.detector.dead_since((own.link, id)).unwrap_or(Moment::START);
             without_holder(died.max(seen.at), ProbeKind::Takeover)
+        }
+        Owner::Peer { id, .. } if let Some(since) = must_be_fenced_since(id, own, ranking, context) => {
+            let at = if seen.at > since { seen.at + FENCE_RETRY } else { since };
+            probe(at + RANK_DELAY * rank, ProbeKind::Fence, since)
         }
         Owner::Peer { id, term } => match reported_status(address, id, term, context) {
             Some(status) => offer_to_us(status, own, context).map_or(Plan::Wait, Plan::AcceptOffer),
@@ -135,8 +150,12 @@ pub fn requests_needed(probe: &Probe, context: &Context) -> u8 {
 
 pub fn priority(owner: Owner, probe: &Probe, context: &Context) -> Priority {
     match (probe.kind, owner) {
-        (ProbeKind::Careful, Owner::Foreign(_)) => Priority::Repeat,
-        (ProbeKind::Careful, Owner::Peer { id, .. }) if !context.detector.is_dead((probe.link, id)) => Priority::Repeat,
+        (ProbeKind::Careful | ProbeKind::Patient, Owner::Foreign(_)) => Priority::Repeat,
+        (ProbeKind::Careful | ProbeKind::Patient, Owner::Peer { id, .. })
+            if !context.detector.is_dead((probe.link, id)) =>
+        {
+            Priority::Repeat
+        }
         (_, Owner::Nobody(Cause::New)) => Priority::NewProbe,
         _ => Priority::Failover,
     }
@@ -158,6 +177,24 @@ pub fn status(seen: Observation, probe: Option<&Probe>, context: &Context) -> St
         }
         Owner::Nobody(_) | Owner::Expired(_) => Status::of(State::Pending),
     }
+}
+
+/// A holder without an agent cannot hand over. It is fenced if its node is down too, or if its agent would have left.
+/// On a node that is otherwise well the kernel serves on, so that a crash loop moves nothing.
+fn must_be_fenced_since(holder: PeerId, own: OwnPlace, ranking: &Ranking, context: &Context) -> Option<Moment> {
+    let peer = context.membership.peer(holder)?;
+    let would_leave = ranking.holder_fitness.is_none_or(|fitness| {
+        fitness.reason_to_move(own.place.fitness, false).is_some_and(|cause| cause != Cause::Preferred)
+    });
+    peer.agent_silent_since.filter(|_| would_leave || context.membership.node_is_down(peer))
+}
+
+/// We have seen that its owner is slow, or the peer that had the address has just given it up to a foreign host.
+fn may_have_slow_owner(address: IpAddr, seen: Observation, context: &Context) -> bool {
+    let reports_in_use =
+        |(_, peer): (_, &Peer)| peer.report.get(address).is_some_and(|it| it.status.state == State::InUse);
+    let was_a_peers = matches!(seen.owner, Owner::Peer { .. } | Owner::Nobody(Cause::NodeLost));
+    seen.is_slow || (was_a_peers && context.membership.peers().any(reports_in_use))
 }
 
 fn unheard_foreign_host(owner: Owner, probe: &Probe, context: &Context) -> Option<Mac> {

@@ -95,9 +95,19 @@ fn a_free_address_is_probed_for_and_bound_even_if_the_kernel_refuses_at_first() 
 
 #[test]
 fn a_reply_ends_a_probe_but_moves_no_address_that_is_held() {
-    let in_use = Input::InUse { link: LINK, sender: FOREIGN_HOST };
+    let in_use = Input::InUse { link: LINK, sender: FOREIGN_HOST, is_reply_to_us: false };
     assert_eq!(Case::new().review().tell(in_use.clone()).wait().history, ["Standby", "Probing", "Standby"]);
     assert_eq!(Case::active().tell(in_use).wait().history, ["Active"]);
+}
+
+#[test]
+fn a_late_reply_to_our_probe_takes_back_a_new_address_but_not_one_that_has_been_confirmed() {
+    let late_reply = Input::InUse { link: LINK, sender: FOREIGN_HOST, is_reply_to_us: true };
+    for (tenths_of_a_second, history) in [(45, &["Active", "Standby", "unbind"][..]), (55, &["Active"])] {
+        let mut case = Case::active();
+        (0..tenths_of_a_second).for_each(|_| _ = case.wait());
+        assert_eq!(case.tell(late_reply.clone()).history, history);
+    }
 }
 
 #[test]

@@ -56,6 +56,7 @@ fn how_it_came(cause: Cause) -> &'static str {
         Cause::AgentLost => ", taken over from a node whose agent was gone",
         Cause::Drained => ", handed over by a node that had to give it up",
         Cause::Endpoints => ", following its endpoints",
+        Cause::NotForwarding => ", handed over by a node that did not forward Services' traffic",
         Cause::Preferred => ", a preferred node",
         Cause::Rebalanced => ", moved there by extip rebalance",
     }

@@ -1,0 +1,246 @@
+//! One fault at a time, each with the outcome that docs/failover.md guarantees, under many seeds.
+
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
+
+use super::{
+    api::{HEARTBEAT, Spec, Write},
+    faults::{self, Fault},
+    plan::{LAN, VLAN},
+    world::World,
+};
+use crate::{
+    model::{endpoints::Health, state::State},
+    support::seeds,
+};
+
+type Holders = BTreeMap<IpAddr, Vec<usize>>;
+
+const LEASE_DURATION: Duration = HEARTBEAT.saturating_mul(3);
+
+/// Calls `test` with three nodes at rest, the one that holds the most addresses, and who holds each.
+fn for_each_seed(test: impl Fn(&mut World, usize, Holders)) {
+    for seed in seeds::chosen_or(1..9) {
+        println!("seed {seed}");
+        let mut world = World::new(seed, 3, None);
+        run(&mut world, 1.0);
+        faults::add_services(&mut world, 12, &[LAN, LAN, VLAN]);
+        let rest = 8.0 + world.random.f64() * 3.0;
+        run(&mut world, rest);
+        let busiest = (0..3).max_by_key(|node| world.machines[*node].kernel.addresses.len()).unwrap();
+        let before = holders(&world);
+        assert!(before.values().all(|nodes| nodes.len() == 1));
+        world.binds.clear();
+        test(&mut world, busiest, before);
+    }
+}
+
+fn run(world: &mut World, seconds: f64) {
+    world.run_for(Duration::from_secs_f64(seconds));
+}
+
+fn holders(world: &World) -> Holders {
+    world.api.services.keys().map(|address| (*address, world.holders(*address))).collect()
+}
+
+#[track_caller]
+fn assert_all_served_without(world: &World, node: usize) {
+    for (address, nodes) in holders(world) {
+        assert!(nodes.len() == 1 && nodes[0] != node, "{address} is on {nodes:?}, after a fault of n{node}");
+        assert_eq!(world.router_cache[&address], nodes[0], "the router's cache for {address}");
+    }
+}
+
+#[track_caller]
+fn assert_nothing_is_bound_for(world: &mut World, seconds: f64) {
+    world.binds.clear();
+    run(world, seconds);
+    assert_eq!(world.binds, []);
+}
+
+fn set_spec(world: &mut World, address: IpAddr, change: impl FnOnce(&mut Spec)) {
+    let mut spec = world.api.services[&address].clone();
+    change(&mut spec);
+    world.write(Write::Service(address, Some(spec)));
+}
+
+#[test]
+fn an_address_follows_its_only_pod_away_from_a_node_whose_agent_is_dead() {
+    for_each_seed(|world, node, before| {
+        let put_pods_on = |world: &mut World, node: usize| {
+            let endpoints = vec![(world.machines[node].name.clone(), Health::Ready)];
+            before
+                .keys()
+                .for_each(|address| set_spec(world, *address, |spec| spec.endpoints = Some(endpoints.clone())));
+        };
+        put_pods_on(world, node);
+        run(world, 10.0);
+        Fault::Kill(node).inflict(world);
+        run(world, 1.0);
+        put_pods_on(world, (node + 1) % 3);
+        world.run_for(LEASE_DURATION + Duration::from_secs(5));
+        assert_all_served_without(world, node);
+        faults::repair(world);
+        run(world, 5.0);
+        assert_all_served_without(world, node);
+    });
+}
+
+#[test]
+fn addresses_leave_a_node_that_has_no_agent_and_is_not_ready() {
+    for_each_seed(|world, node, _| {
+        Fault::KillAll(node).inflict(world);
+        world.run_for(LEASE_DURATION + Duration::from_secs(5));
+        assert_all_served_without(world, node);
+    });
+}
+
+#[test]
+fn addresses_stay_on_a_ready_node_without_an_agent_and_on_one_that_only_lost_the_api_server() {
+    for_each_seed(|world, node, before| {
+        Fault::Kill(node).inflict(world);
+        assert_nothing_is_bound_for(world, 19.0);
+        faults::repair(world);
+        run(world, 5.0);
+        Fault::ApiCut(node).inflict(world);
+        world.set_restriction(node, Some(State::NotReady));
+        assert_nothing_is_bound_for(world, 60.0);
+        assert_eq!(holders(world), before);
+    });
+}
+
+#[test]
+fn addresses_leave_a_node_that_does_not_forward_unless_none_does() {
+    for_each_seed(|world, node, _| {
+        Fault::StopForwarding(node).inflict(world);
+        run(world, 2.0);
+        assert_all_served_without(world, node);
+        (0..3).for_each(|node| Fault::StopForwarding(node).inflict(world));
+        faults::add_services(world, 3, &[LAN]);
+        run(world, 5.0);
+        assert!(holders(world).values().all(|nodes| nodes.len() == 1));
+    });
+}
+
+#[test]
+fn addresses_that_are_removed_again_and_again_go_to_a_peer_and_stay_there() {
+    for_each_seed(|world, node, _| {
+        Fault::RemoveRepeatedly(node).inflict(world);
+        run(world, 10.0);
+        assert_all_served_without(world, node);
+        assert_nothing_is_bound_for(world, 120.0);
+    });
+}
+
+#[test]
+fn after_all_nodes_reboot_the_addresses_of_one_that_has_no_agent_are_served() {
+    for_each_seed(|world, node, _| {
+        (0..3).for_each(|node| Fault::Crash(node).inflict(world));
+        run(world, 30.0);
+        world.machines.iter_mut().for_each(|machine| machine.powered = true);
+        (0..3).filter(|other| *other != node).for_each(|other| world.start_agent(other));
+        run(world, 5.0);
+        assert_all_served_without(world, node);
+    });
+}
+
+#[test]
+fn each_address_ends_where_it_was_however_long_the_switch_pauses() {
+    for_each_seed(|world, _, before| {
+        for pause in [0.2, 0.5, 1.5, 3.0, 7.0, 20.0, 45.0] {
+            Fault::SwitchPause.inflict(world);
+            run(world, pause);
+            faults::repair(world);
+            run(world, 12.0);
+            assert_eq!(holders(world), before, "after {pause} s");
+        }
+    });
+}
+
+#[test]
+fn a_node_that_hears_and_cannot_send_settles() {
+    for_each_seed(|world, node, _| {
+        Fault::Mute(node).inflict(world);
+        run(world, 5.0);
+        assert_all_served_without(world, node);
+        assert_nothing_is_bound_for(world, 60.0);
+    });
+}
+
+#[test]
+fn a_peer_is_known_whatever_its_macs_and_addresses_while_the_api_server_is_down() {
+    for fault in [Fault::Bond, Fault::NewMacs, Fault::NewAddresses] {
+        for_each_seed(|world, node, _| {
+            Fault::ApiOutage.inflict(world);
+            fault(node).inflict(world);
+            run(world, 5.0);
+            let settled = holders(world);
+            assert_nothing_is_bound_for(world, 40.0);
+            assert!(holders(world) == settled && settled.values().all(|nodes| nodes.len() == 1));
+            Fault::Crash(node).inflict(world);
+            run(world, 2.0);
+            assert_all_served_without(world, node);
+        });
+    }
+}
+
+#[test]
+fn the_failover_of_a_bond_is_as_fast() {
+    for_each_seed(|world, node, _| {
+        Fault::Bond(node).inflict(world);
+        assert_nothing_is_bound_for(world, 10.0);
+        Fault::Crash(node).inflict(world);
+        run(world, 0.32);
+        assert_all_served_without(world, node);
+    });
+}
+
+#[test]
+fn nothing_moves_when_agents_restart_under_a_limit_on_echoes() {
+    for_each_seed(|world, _, before| {
+        Fault::LimitEcho.inflict(world);
+        for node in [0, 1, 2, 0, 1, 2] {
+            assert_nothing_is_bound_for(world, 8.0);
+            Fault::Kill(node).inflict(world);
+            assert_nothing_is_bound_for(world, 3.0);
+            Fault::Restart(node).inflict(world);
+        }
+        assert_eq!(holders(world), before);
+    });
+}
+
+#[test]
+fn an_address_always_has_a_holder_while_its_preferred_node_returns_from_a_partition() {
+    for_each_seed(|world, node, before| {
+        let preferred = vec![world.machines[node].name.clone()];
+        before.keys().for_each(|address| set_spec(world, *address, |spec| spec.preferred = preferred.clone()));
+        for round in 0..6 {
+            run(world, 12.0);
+            assert!(holders(world).values().all(|nodes| *nodes == [node]));
+            let rest = (0..=world.foreign_host()).filter(|host| *host != node).collect();
+            Fault::Partition { group: vec![node], rest, both_ways: true }.inflict(world);
+            let span = 1.0 + world.random.f64() * 5.0;
+            run(world, span);
+            faults::repair(world);
+            for _ in 0..4_000 {
+                run(world, 0.002);
+                assert!(holders(world).values().all(|nodes| !nodes.is_empty()), "round {round} at {:?}", world.now);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_slow_foreign_host_keeps_its_address() {
+    for delay in [60, 300, 1_500] {
+        for_each_seed(|world, _, _| {
+            Fault::SlowForeignOwner(Duration::from_millis(delay)).inflict(world);
+            let (address, _) = *world.foreign.first().unwrap();
+            run(world, 10.0);
+            assert_eq!(world.holders(address), [0; 0]);
+            assert_nothing_is_bound_for(world, 120.0);
+            faults::repair(world);
+            run(world, 30.0);
+            assert_eq!(world.holders(address).len(), 1);
+        });
+    }
+}
