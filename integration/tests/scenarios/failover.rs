@@ -148,6 +148,20 @@ fn a_new_service_does_not_wait_for_an_agent_that_has_just_died() {
     lab.client().eventually_reaches(&addresses);
 }
 
+#[scenario]
+fn after_all_nodes_reboot_the_addresses_of_one_without_an_agent_are_served() {
+    let lab = Lab::with_nodes(3);
+    lab.place(lab.node(1), "web", ADDRESSES);
+    lab.nodes().iter().for_each(Node::power_off);
+
+    lab.nodes().iter().for_each(Node::reappear);
+    lab.nodes_except(lab.node(1)).iter().for_each(|node| node.agent().start());
+
+    // Its Lease looks fresh to them for longer than this.
+    within(Duration::from_secs(18), "all are served", || lab.placement().len() == ADDRESSES.len());
+    lab.client().eventually_reaches(ADDRESSES);
+}
+
 /// The first node holds the addresses, fails, is replaced, and comes back.
 fn lose_and_regain(lab: &Lab, addresses: [IpAddr; 2], fault: impl Fn(&Node), repair: impl Fn(&Node)) {
     let victim = lab.node(1);

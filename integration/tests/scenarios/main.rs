@@ -24,5 +24,6 @@ mod pools_rivals;
 mod port_guard;
 mod routing;
 mod scale;
+mod staying;
 mod the_lab;
 mod webhooks;

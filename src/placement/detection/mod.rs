@@ -247,7 +247,8 @@ impl Detector {
             _ => false,
         };
         if is_alive {
-            self.findings.extend(monitor.dead_since.map(|_| Finding::Revived((link, peer))));
+            let is_back = std::mem::take(&mut monitor.has_yet_to_return) || monitor.dead_since.is_some();
+            self.findings.extend(is_back.then_some(Finding::Revived((link, peer))));
             self.update((link, peer), |monitor, timers| monitor.presume_alive(now, timers));
         }
     }

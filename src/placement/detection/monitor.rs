@@ -31,6 +31,8 @@ pub struct Monitor {
     /// How many of this peer's addresses we stand by for. With none, it is only visited now and then.
     pub standbys: u32,
     pub dead_since: Option<Moment>,
+    /// It was dead when we lost our paths to it. That ended the verdict, but its first reply is still a return.
+    pub has_yet_to_return: bool,
     pub due: Option<Moment>,
     /// When we began to check that we are not the one who is cut off. Only replies after that are proof.
     pub isolation_check_since: Option<Moment>,
@@ -103,6 +105,7 @@ impl Monitor {
     /// Call it when `due` has come.
     pub fn poll(&mut self, now: Moment, timers: Timers, send: &mut impl FnMut(Outgoing)) -> EchoResult {
         if !self.is_usable() {
+            self.has_yet_to_return |= self.dead_since.is_some();
             self.presume_alive(now, timers);
             return EchoResult::Waiting;
         }
@@ -196,7 +199,7 @@ impl Monitor {
             self.dead_since = Some(now);
             return EchoResult::Dead;
         }
-        self.isolation_check_since = None;
+        (self.isolation_check_since, self.steady_echoes) = (None, 0);
         // One such run may be the end of a brief outage.
         if !std::mem::replace(&mut self.echo_failed_before, true) {
             return EchoResult::Waiting;

@@ -185,7 +185,10 @@ fn review_standby(
     }
     match standby::plan(ip, seen, own, ranking, context) {
         Plan::Probe(plan) => probe(this, seen, plan, terms),
-        Plan::AcceptOffer(cause) => bind(this, seen.owner, terms, cause, Confirmation::Confirmed, context.now),
+        Plan::AcceptOffer(cause) => {
+            this.stop_probing();
+            bind(this, seen.owner, terms, cause, Confirmation::Confirmed, context.now)
+        }
         Plan::Wait => {
             this.stop_probing();
             conclude(this)
@@ -256,7 +259,8 @@ fn bind(
     hold.confirmation = confirmation;
     match from {
         Owner::Ourselves { term, cause, .. } => (hold.term, hold.cause) = (term, cause),
-        _ => hold.taken_while_cut_off = holders == Holders::One && this.context.detector.is_cut_off(link),
+        // An offer is its holder's own word. Only the silence after a probe can be our deafness.
+        _ => hold.taken_while_cut_off = this.probe().is_some() && this.context.detector.is_cut_off(link),
     }
     this.watch(None);
     this.note_term(hold.claimed_term());

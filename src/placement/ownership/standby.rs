@@ -214,7 +214,8 @@ fn reported_status(address: IpAddr, holder: PeerId, term: u32, context: &Context
 
 fn offer_to_us(status: &Status, own: OwnPlace, context: &Context) -> Option<Cause> {
     let is_ours = status.state == State::Offered && status.detail.as_ref() == Some(context.membership.own_name());
-    // After our reboot, the holder may still go by what we reported before it.
-    let can_wait = own.restriction.is_some() && matches!(status.cause, Some(Cause::Preferred | Cause::Rebalanced));
+    // After our reboot, or a partition, the holder may still go by what we reported before it.
+    let is_unsettled = own.restriction.is_some() || context.detector.is_cut_off(own.link);
+    let can_wait = is_unsettled && matches!(status.cause, Some(Cause::Preferred | Cause::Rebalanced));
     (is_ours && !can_wait).then(|| status.cause.unwrap_or(Cause::Drained))
 }
