@@ -16,7 +16,8 @@ fn addresses_end_where_they_were_after_the_switch_pauses() {
     lab.place(lab.node(2), "other", OTHERS);
 
     for seconds in [3.5, 8.0] {
-        lab.lose_packets(100);
+        lab.drop_frames(&["n1", "n2", "n3"].map(|node| format!("iifname {node}-eth0")));
+        lab.drop_frames(&["n1", "n2", "n3"].map(|node| format!("oifname {node}-eth0")));
         pause(seconds);
         lab.heal();
         lab.settle();
