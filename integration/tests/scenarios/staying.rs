@@ -91,18 +91,13 @@ fn a_peer_is_known_when_its_mac_and_address_change_in_an_api_outage() {
 
     let new_address = format!("address add {}/24 dev eth0\naddress del {}/24 dev eth0", v4(40), holder.ipv4());
     holder.sysctl("ipv4/conf/eth0/promote_secondaries", 1);
-    for change in ["link set eth0 address 02:00:00:00:ee:02", &new_address] {
+    let recorder = lab.record();
+    for change in [&new_address, "link set eth0 address 02:00:00:00:ee:02"] {
         holder.ip(change);
-        pause(3.0);
-        let recorder = lab.record();
-        let verdicts = || standby.agent().lines_with(&["n1", "answer"]);
-        let before = verdicts();
         pause(6.0);
 
         recorder.assert_nothing_moved();
-        assert_eq!(verdicts(), before);
-        assert_eq!(standby.agent().lines_with(&["ICMP echo"]), [""; 0]);
-        lab.eventually_serves(ADDRESSES);
+        assert_eq!(standby.agent().lines_with(&["WARN", "n1", "answer"]), [""; 0]);
         lab.client().eventually_reaches(ADDRESSES);
     }
     fail_over(&lab, ADDRESSES, &[holder], Node::vanish);

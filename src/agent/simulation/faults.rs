@@ -143,7 +143,9 @@ impl Fault {
                 if let Some((address, Spec { link: link @ (LAN | VLAN), .. })) = random_service(world) {
                     let (from, body) = (mac_of(world.foreign_host(), link), Body::Announcement { address });
                     // At once, because a switch would not let the holder's defence overtake the claim.
-                    world.router_cache.insert(address, world.foreign_host());
+                    if world.hears(world.foreign_host(), world.router(), link) {
+                        world.router_cache.insert(address, world.foreign_host());
+                    }
                     world.transmit(
                         world.foreign_host(),
                         link,

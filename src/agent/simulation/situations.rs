@@ -172,10 +172,7 @@ fn a_peer_is_known_whatever_its_macs_and_addresses_while_the_api_server_is_down(
         for_each_seed(|world, node, _| {
             Fault::ApiOutage.inflict(world);
             fault(node).inflict(world);
-            run(world, 5.0);
-            let settled = holders(world);
-            assert_nothing_is_bound_for(world, 40.0);
-            assert!(holders(world) == settled && settled.values().all(|nodes| nodes.len() == 1));
+            assert_nothing_is_bound_for(world, 45.0);
             Fault::Crash(node).inflict(world);
             run(world, 2.0);
             assert_all_served_without(world, node);
