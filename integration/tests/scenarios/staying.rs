@@ -96,7 +96,8 @@ fn a_peer_is_known_when_its_mac_and_address_change_in_an_api_outage() {
         holder.ip(change);
         pause(6.0);
 
-        recorder.assert_nothing_moved();
+        // The holder itself adds ours again, so that the node's new address is the first.
+        assert!(recorder.events().iter().all(|event| event.host == holder.name()), "{:?}", recorder.events());
         assert_eq!(standby.agent().lines_with(&["WARN", "n1", "answer"]), [""; 0]);
         lab.client().eventually_reaches(ADDRESSES);
     }
