@@ -19,6 +19,7 @@ use crate::{
 pub const IFA_RT_PRIORITY: u16 = 9;
 pub const IFA_PROTO: u16 = 11;
 pub const IFLA_INET_CONF: u16 = 1;
+const IFLA_BOND_SLAVE_PERM_HWADDR: u16 = 4;
 const ADDRESS_ATTRIBUTES: [u16; 6] =
     [libc::IFA_LOCAL, libc::IFA_ADDRESS, libc::IFA_CACHEINFO, libc::IFA_FLAGS, IFA_RT_PRIORITY, IFA_PROTO];
 
@@ -64,7 +65,7 @@ pub fn address(payload: &[u8]) -> Option<KernelAddress> {
     })
 }
 
-/// Reads five plain attributes itself. The crate's `LinkAttribute` would link in a parser for every kind of link.
+/// Reads a few plain attributes itself. The crate's `LinkAttribute` would link in a parser for every kind of link.
 pub fn interface(payload: &[u8]) -> Option<Interface> {
     let header = LinkHeader::parse(payload).ok()?;
     let body = payload.get(header.buffer_len()..)?;
@@ -75,9 +76,12 @@ pub fn interface(payload: &[u8]) -> Option<Interface> {
     let (is_ethernet, no_arp) =
         (header.link_layer_type == LinkLayerType::Ether, header.flags.contains(LinkFlags::Noarp));
     // A VRF is a master too, but its links go on receiving their own frames.
-    let master_kind = attribute(body, libc::IFLA_LINKINFO).and_then(|info| attribute(info, libc::IFLA_INFO_SLAVE_KIND));
+    let info = |kind| attribute(attribute(body, libc::IFLA_LINKINFO)?, kind);
+    let master_kind = info(libc::IFLA_INFO_SLAVE_KIND);
     let master = attribute(body, libc::IFLA_MASTER).and_then(number).filter(|_| master_kind.map(text) != Some(b"vrf"));
     let mac = attribute(body, libc::IFLA_ADDRESS).and_then(|bytes| bytes.try_into().ok()).map(Mac);
+    let bond_port = info(libc::IFLA_INFO_SLAVE_DATA).filter(|_| master_kind.map(text) == Some(b"bond"));
+    let permanent_mac = bond_port.and_then(|port| attribute(port, IFLA_BOND_SLAVE_PERM_HWADDR)?.try_into().ok());
     Some(Interface {
         index: header.index,
         name: String::from_utf8_lossy(text(attribute(body, libc::IFLA_IFNAME)?)).into(),
@@ -85,6 +89,10 @@ pub fn interface(payload: &[u8]) -> Option<Interface> {
         dummy: is_ethernet && no_arp,
         up: header.flags.contains(LinkFlags::Up),
         master,
+        // The number of a link in another namespace, such as a veth's peer, means nothing here.
+        parent: (attribute(body, libc::IFLA_LINK).and_then(number))
+            .filter(|_| attribute(body, libc::IFLA_LINK_NETNSID).is_none()),
+        permanent_mac: permanent_mac.map(Mac),
         loopback: header.flags.contains(LinkFlags::Loopback),
         carrier: header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp | LinkFlags::Running),
     })
@@ -108,6 +116,17 @@ mod tests {
 
     fn nla(kind: u16, value: &[u8]) -> Vec<u8> {
         [&(4 + value.len() as u16).to_ne_bytes(), &kind.to_ne_bytes(), value].concat()
+    }
+
+    #[test]
+    fn only_a_port_of_a_bond_has_a_permanent_mac() {
+        for (kind, expected) in [(b"bond\0\0\0\0", Some(Mac([2; 6]))), (b"bridge\0\0", None)] {
+            let data = [nla(IFLA_BOND_SLAVE_PERM_HWADDR, &[2; 6]), vec![0; 2]].concat();
+            let info = [nla(libc::IFLA_INFO_SLAVE_KIND, kind), nla(libc::IFLA_INFO_SLAVE_DATA, &data)].concat();
+            let (mtu, name) = (nla(libc::IFLA_MTU, &[1; 4]), nla(libc::IFLA_IFNAME, b"en0\0"));
+            let payload = [vec![0; 16], mtu, name, nla(libc::IFLA_LINKINFO, &info)].concat();
+            assert_eq!(interface(&payload).unwrap().permanent_mac, expected);
+        }
     }
 
     #[test]

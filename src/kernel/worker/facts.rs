@@ -43,6 +43,10 @@ pub struct Interface {
     pub carrier: bool,
     /// The bridge or bond that it is a port of.
     pub master: Option<LinkIndex>,
+    /// The link that it is stacked on, as a VLAN is.
+    pub parent: Option<LinkIndex>,
+    /// Set on a port of a bond: the MAC that it had before it joined.
+    pub permanent_mac: Option<Mac>,
 }
 
 /// One next hop of a default route in the main table, or a subnet that any table puts directly on a link.

@@ -170,12 +170,34 @@ impl NodeNetwork {
                 link.routes.push(route.destination);
             }
         }
+        for port in self.links.values().filter(|port| port.permanent_mac.is_some()) {
+            for index in self.links_above(port) {
+                let Some(link) = links.get_mut(&index) else { continue };
+                for mac in port.mac.into_iter().chain(port.permanent_mac) {
+                    if !link.macs().any(|known| known == mac) {
+                        link.port_macs.push(mac);
+                    }
+                }
+            }
+        }
         let mut network = Network { links: links.into_values().collect(), named_links_missing: false };
         let named = network.links.iter().filter(|link| self.named.contains(&link.name));
         let named: BTreeSet<LinkIndex> = named.map(|link| network.master_of(link).index).collect();
         network.links.iter_mut().for_each(|link| link.named = named.contains(&link.index));
         network.named_links_missing = named.is_empty() && !self.named.is_empty();
         network
+    }
+
+    /// The links whose frames may leave by `port`: its bond, and the VLANs and bridges on top of that.
+    fn links_above(&self, port: &Interface) -> BTreeSet<LinkIndex> {
+        let (mut above, mut next) = (BTreeSet::new(), Vec::from_iter(port.master));
+        while let Some(index) = next.pop() {
+            if above.insert(index) {
+                next.extend(self.link(index).and_then(|link| link.master));
+                next.extend(self.links.values().filter(|link| link.parent == Some(index)).map(|link| link.index));
+            }
+        }
+        above
     }
 
     fn describe(&self, link: &Interface) -> Link {
@@ -201,4 +223,31 @@ impl NodeNetwork {
 
 pub fn subnet(key: AddressKey) -> IpNetwork {
     AddressKey { address: key.cidr().network(), ..key }.cidr()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::mac::Mac;
+
+    #[test]
+    fn a_bond_and_the_links_on_top_of_it_know_the_macs_of_its_ports() {
+        let mac = |last| Mac([2, 0, 0, 0, 0, last]);
+        let link = |index, own| Interface { index, mac: Some(mac(own)), ..Interface::default() };
+        let port = |index, own, permanent| Interface {
+            master: Some(3),
+            permanent_mac: Some(mac(permanent)),
+            ..link(index, own)
+        };
+        let (bond, bridge, unrelated) = (link(3, 1), link(5, 5), link(7, 7));
+        let vlan = Interface { parent: Some(3), master: Some(5), ..link(4, 1) };
+        let pod = Interface { master: Some(5), ..link(6, 6) };
+        let mut host = NodeNetwork::default();
+        for link in [port(1, 1, 1), port(2, 2, 9), bond, vlan, bridge, pod, unrelated] {
+            host.set_link(link);
+        }
+        let lasts = |link: &Link| link.port_macs.iter().map(|mac| mac.0[5]).collect::<Vec<_>>();
+        let expected: [&[u8]; 7] = [&[], &[], &[2, 9], &[2, 9], &[1, 2, 9], &[], &[]];
+        assert_eq!(host.network().links.iter().map(lasts).collect::<Vec<_>>(), expected);
+    }
 }
