@@ -58,7 +58,8 @@ pub enum WorkerUpdate {
     /// Sent on change, and before any `Lost` that the change caused.
     Network(Network),
     Bound(IpAddr),
-    /// A first failure, or a new error. The worker retries until `Unbind`, and says `Bound` on success.
+    /// A first failure, a new error, or a pause after repeated removals.
+    /// The worker retries until `Unbind`, and says `Bound` on success.
     Failed {
         address: IpAddr,
         error: String,

@@ -46,7 +46,7 @@ impl Reconciler {
                     self.current = Some(attempt);
                     return Some(change);
                 }
-                NextStep::Wait(until) => self.queue.postpone(attempt, until),
+                NextStep::Wait(until) => self.pause(attempt, until),
                 NextStep::Refuse(error) => self.fail(attempt, error, now),
                 NextStep::Expired => self.lose(address),
                 NextStep::Settled => self.settle(address),
@@ -189,6 +189,17 @@ impl Reconciler {
         if moved && self.wanted.get_mut(&address).is_some_and(|desired| std::mem::take(&mut desired.owes_bound)) {
             self.outputs.push_back(ReconcilerOutput::Update(WorkerUpdate::Bound(address)));
         }
+    }
+
+    /// The address is on no link meanwhile, so the agent must not report it as held.
+    fn pause(&mut self, attempt: JobAttempt, until: Instant) {
+        let address = attempt.cidr.ip();
+        if let Some(desired) = self.wanted.get_mut(&address) {
+            desired.owes_bound = true;
+            let error = format!("another program keeps removing {address} from {}", self.host.link_name(desired.link));
+            self.outputs.push_back(ReconcilerOutput::Update(WorkerUpdate::Failed { address, error }));
+        }
+        self.queue.postpone(attempt, until);
     }
 
     fn fail(&mut self, attempt: JobAttempt, error: String, now: Instant) {
