@@ -11,6 +11,7 @@ mod drift;
 mod eligibility;
 mod events;
 mod failover;
+mod fencing;
 mod flood;
 mod gateways;
 mod limits;

@@ -136,7 +136,7 @@ fn the_guard_is_lifted_by_annotation_by_takeover_by_flag_and_by_cleanup() {
     assert!(!is_open(v4(52)));
     node.agent().flags(["--port-guard=off"]).restart();
     eventually("the flag opens every address", || is_open(v4(52)));
-    assert_eq!(node.sh("nft list tables").trim(), "table inet firewall");
+    assert_eq!(node.sh("nft list tables inet").trim(), "table inet firewall");
 }
 
 #[scenario]
@@ -249,7 +249,7 @@ impl Intruder {
 }
 
 fn rules(node: &Host) -> String {
-    let mut lines: Vec<_> = node.sh("nft --stateless list ruleset").lines().map(str::to_owned).collect();
+    let mut lines: Vec<_> = node.sh("nft --stateless list ruleset inet").lines().map(str::to_owned).collect();
     lines.sort();
     lines.join("\n")
 }

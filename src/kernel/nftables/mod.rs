@@ -90,6 +90,12 @@ impl Nftables {
         self.commit(batch)
     }
 
+    pub fn flush_set(&mut self, table: NftTable, set: &str) -> io::Result<()> {
+        let mut batch = begin();
+        table.message(&mut batch, libc::NFT_MSG_DELSETELEM, 0).put_text(SET_ELEM_LIST_SET, set);
+        self.commit(batch)
+    }
+
     pub fn edit(&mut self, edits: impl Iterator<Item = SetEdit>) -> io::Result<()> {
         let mut edits = edits.peekable();
         while edits.peek().is_some() {

@@ -16,6 +16,7 @@ pub const RULE_CHAIN: u16 = 2;
 pub const RULE_EXPRESSIONS: u16 = 4;
 
 pub const SET_NAME: u16 = 2;
+pub const SET_FLAGS: u16 = 3;
 pub const SET_KEY_TYPE: u16 = 4;
 pub const SET_KEY_LEN: u16 = 5;
 pub const SET_ID: u16 = 10;
@@ -51,6 +52,10 @@ pub const CMP_OP: u16 = 2;
 pub const CMP_DATA: u16 = 3;
 pub const LOOKUP_SET: u16 = 1;
 pub const LOOKUP_SREG: u16 = 2;
+pub const DYNSET_SET_NAME: u16 = 1;
+pub const DYNSET_OP: u16 = 3;
+pub const DYNSET_SREG_KEY: u16 = 4;
+pub const DYNSET_TIMEOUT: u16 = 6;
 pub const IMMEDIATE_DATA: u16 = 2;
 
 pub const REG_VERDICT: u32 = 0;

@@ -1,5 +1,7 @@
 //! The expressions that a rule is made of.
 
+use std::time::Duration;
+
 use super::numbers::*;
 use crate::kernel::netlink::NetlinkRequest;
 
@@ -57,6 +59,8 @@ pub enum Expression<'a> {
     },
     Equals(&'a [u8]),
     InSet(&'a str),
+    /// Adds the key if it is missing, and has the kernel delete it after this time.
+    UpdateSet(&'a str, Duration),
     Count,
     Verdict(i32),
     Goto(&'a str),
@@ -123,6 +127,13 @@ impl Expression<'_> {
             }
             Expression::InSet(name) => {
                 expression("lookup", &[(LOOKUP_SREG, REGISTER)], &|data| _ = data.put_text(LOOKUP_SET, name))
+            }
+            Expression::UpdateSet(name, timeout) => {
+                let numbers = [(DYNSET_OP, libc::NFT_DYNSET_OP_UPDATE as u32), (DYNSET_SREG_KEY, REGISTER)];
+                let milliseconds = u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX).to_be_bytes();
+                expression("dynset", &numbers, &|data| {
+                    data.put_text(DYNSET_SET_NAME, name).put(DYNSET_TIMEOUT, &milliseconds);
+                })
             }
             Expression::Count => expression("counter", &[], &|_| {}),
             Expression::Verdict(code) => {

@@ -40,6 +40,12 @@ impl NftTable {
             .put(SET_ID, &key_length.to_be_bytes());
     }
 
+    /// Rules can add to such a set too. It lacks the `dynamic` flag, with which Linux 4.18 refuses lookups.
+    pub fn set_with_timeouts(self, batch: &mut NetlinkRequest, name: &str, key_type: u32, key_length: u32) {
+        self.set(batch, name, key_type, key_length);
+        batch.put(SET_FLAGS, &libc::NFT_SET_TIMEOUT.to_be_bytes());
+    }
+
     pub fn rule(self, batch: &mut NetlinkRequest, chain: &str, expressions: &[Expression]) {
         let list = |list: &mut NetlinkRequest| {
             expressions.iter().for_each(|expression| _ = list.nest(LIST_ELEM, |out| expression.write(out)))

@@ -3,7 +3,7 @@
 //! - `reconciler` compares the desired addresses with the kernel's, and decides on the next change. It is pure.
 //! - `requests` sends rtnetlink requests, and `decode` and `routes` read the replies.
 //! - `driver` passes the kernel's state to the reconciler, and its changes to the kernel.
-//! - `thread` is the loop around them, which also runs the port guard and `gateways`.
+//! - `thread` is the loop around them, which also runs the port guard, the fence and `gateways`.
 
 mod decode;
 mod driver;
@@ -101,6 +101,7 @@ pub async fn cleanup(dry_run: bool) -> anyhow::Result<Vec<(IpNetwork, Name)>> {
     }
     if !dry_run {
         crate::kernel::guard::remove()?;
+        crate::kernel::fence::remove()?;
         gateways::remove().context("cannot remove the routes and rules for pools' gateways")?;
     }
     Ok(marked)

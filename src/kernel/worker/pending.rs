@@ -57,7 +57,7 @@ impl PendingOrders {
     }
 
     pub fn len(&self) -> usize {
-        self.waiting.len() + usize::from(self.renew)
+        self.waiting.len() + usize::from(self.renew) + usize::from(self.unfence)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,6 +1,9 @@
 //! The worker's loop: take orders, make changes, report, sleep.
 
-use std::time::{Duration, Instant};
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, bail};
 use tokio::sync::{mpsc, oneshot};
@@ -15,6 +18,7 @@ use super::{
 };
 use crate::{
     kernel::{
+        fence::{Fence, Fenceable},
         guard::{self, Guard},
         netlink::Readiness,
     },
@@ -40,6 +44,8 @@ struct Thread {
     guard: Option<Guard>,
     /// Unset in a dry run.
     gateways: Option<Gateways>,
+    /// Unset in a dry run.
+    fence: Option<Fence>,
     orders: mpsc::Receiver<Order>,
     updates: UpdateSender,
     /// The names given by `--iface`.
@@ -95,6 +101,10 @@ impl Thread {
                 .then(|| Gateways::start(settings.gateway_mark, |address| driver.reconciler.wants(address)))
                 .transpose()
                 .context("cannot read the routes for pools' gateways")?,
+            fence: (!settings.dry_run)
+                .then(|| Fence::start(driver.reconciler.found().into_iter().map(fence_entry), settings.lifetime))
+                .transpose()
+                .context("cannot start the fence's thread")?,
             driver,
             orders,
             updates,
@@ -116,6 +126,7 @@ impl Thread {
             self.make_changes()?;
             if self.next_resync.is_some_and(|due| due <= Instant::now()) {
                 self.driver.reconciler.stale = Stale::EVERYTHING;
+                self.fence.iter().for_each(Fence::lift);
                 self.next_resync = self.resync.and_then(|interval| Instant::now().checked_add(interval));
             }
             let current = self.driver.refresh()?;
@@ -144,11 +155,14 @@ impl Thread {
                 reconciler.bind(&binding);
                 binding
             }
-            Order::Adjust(binding) if reconciler.adjust(&binding) => binding,
+            Order::Adjust(binding) if reconciler.adjust(&binding) => {
+                self.update_fence(binding.address);
+                binding
+            }
             Order::Adjust(_) => return,
             Order::Unbind(address) => return reconciler.unbind(address),
             Order::Renew => return reconciler.renew(Instant::now()),
-            Order::Unfence => return,
+            Order::Unfence => return self.fence.iter().for_each(Fence::lift),
         };
         self.gateways.iter_mut().for_each(|gateways| gateways.set(binding.address, binding.link, binding.replies));
         match (&mut self.guard, binding.open_ports) {
@@ -156,6 +170,11 @@ impl Thread {
             (Some(guard), OpenPorts::All) => guard.set(binding.address, None),
             _ => {}
         }
+    }
+
+    fn update_fence(&self, address: IpAddr) {
+        let bound = self.driver.reconciler.bound(address).map(|found| fence_entry(found).1);
+        self.fence.iter().for_each(|fence| fence.set(address, bound));
     }
 
     fn commit_rules(&mut self) {
@@ -201,6 +220,11 @@ impl Thread {
         while !self.driver.reconciler.stale.links
             && let Some(output) = self.driver.reconciler.outputs.pop_front()
         {
+            if let ReconcilerOutput::Update(WorkerUpdate::Bound(address) | WorkerUpdate::Lost(address))
+            | ReconcilerOutput::Released(address) = output
+            {
+                self.update_fence(address);
+            }
             match output {
                 ReconcilerOutput::Update(update) => self.send_update(update).await,
                 ReconcilerOutput::Released(address) if self.driver.reconciler.wants(address) => {}
@@ -292,6 +316,10 @@ fn start_guard(settings: &WorkerSettings, reconciler: &Reconciler) -> Option<Gua
     guard::remove()
         .unwrap_or_else(|error| warn!(cause = %error, "the port guard is off, but may still filter: {error:#}"));
     None
+}
+
+fn fence_entry(Found { address, link, expires }: Found) -> (IpAddr, Fenceable) {
+    (address, Fenceable { link, expires })
 }
 
 /// Says once that an interface of `--iface` is a port, and what serves in its place.

@@ -192,6 +192,12 @@ impl Reconciler {
         self.wanted.contains_key(&address)
     }
 
+    /// Unset unless the address is both wanted and in the kernel.
+    pub fn bound(&self, address: IpAddr) -> Option<Found> {
+        let desired = self.wanted.get(&address)?;
+        self.copies(address).next().map(|_| Found { address, link: desired.link, expires: desired.expires })
+    }
+
     fn desired_for(&self, binding: &Binding) -> DesiredAddress {
         let (mask, host_mask) =
             if binding.address.is_ipv4() { (self.settings.mask4, 32) } else { (self.settings.mask6, 128) };
