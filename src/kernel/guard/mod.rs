@@ -1,8 +1,10 @@
 //! The port guard: an nftables table that lets only a Service's ports, and ICMP, in through its address.
 //!
 //! `policy` knows what the table's sets should hold, and is pure; `rules` spells out the table; `table`
-//! talks to the kernel. This file keeps the table up to date. No failure here stops an address being served.
+//! writes to the kernel, and `audit` reads from it. This file keeps the table up to date. No failure here stops an
+//! address being served, and no call takes long, however many ports there are.
 
+mod audit;
 mod policy;
 mod rules;
 mod table;
@@ -21,7 +23,8 @@ use tracing::{info, warn};
 
 pub use self::policy::Port;
 use self::{
-    policy::{ElementEdit, Policy},
+    audit::SetAudit,
+    policy::{Element, Policy},
     table::GuardTable,
 };
 use crate::{
@@ -39,12 +42,23 @@ const QUIET: Duration = Duration::from_secs(600);
 pub struct Guard {
     policy: Policy,
     table: GuardTable,
+    audit: SetAudit,
     readiness: Readiness,
+    health: TableHealth,
     damage: Option<Damage>,
     last_repair: Instant,
     /// How many times in a row the kernel has refused our table.
     failures: u32,
     last_changed: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TableHealth {
+    Sound,
+    /// The rules are in place. The sets are being audited, or their backlog is being written.
+    Repairing,
+    /// The kernel refused the table. Nothing is written until the next repair.
+    Refused,
 }
 
 /// Tries the whole table in a transaction that is never committed.
@@ -63,17 +77,34 @@ pub fn remove() -> anyhow::Result<()> {
 impl Guard {
     /// Takes over the table as an earlier agent left it, keeping the entries of the addresses that are still bound.
     pub fn start(bound: impl Fn(IpAddr) -> bool, own: BTreeSet<IpAddr>) -> Option<Guard> {
-        let opened = GuardTable::open().and_then(|mut table| Ok((table.listen()?, table)));
-        let (readiness, mut table) =
+        let opened = GuardTable::open().and_then(|mut table| Ok((table.listen()?, table, SetAudit::open()?)));
+        let (readiness, mut table, audit) =
             opened.inspect_err(|error| warn_unguarded(error, " and restart the agent")).ok()?;
-        let mut policy = Policy::default();
+        let mut inherited = BTreeSet::new();
         // Whatever cannot be read is set again by the first order for its address.
-        table.elements(|element| policy.adopt(element, &bound)).ok();
-        policy.exempt(own);
-        let last_repair = Instant::now();
-        let mut guard = Guard { policy, table, readiness, damage: None, last_repair, failures: 0, last_changed: None };
+        _ = table.elements(&rules::ADDRESS_SETS, |element| match element {
+            Element::Guarded(address) if bound(address) => _ = inherited.insert(address),
+            _ => {}
+        });
+        let mut guard = Guard {
+            policy: Policy::new(inherited, own),
+            table,
+            audit,
+            readiness,
+            health: TableHealth::Repairing,
+            damage: None,
+            last_repair: Instant::now(),
+            failures: 0,
+            last_changed: None,
+        };
         guard.repair();
+        guard.advance();
         Some(guard)
+    }
+
+    /// Call it after [`Guard::set`] for an address that is not bound yet.
+    pub fn prepare_to_bind(&mut self, address: IpAddr) {
+        self.policy.prepare_to_bind(address);
     }
 
     /// `None` stops filtering the address. Takes effect at the next [`Guard::commit`].
@@ -86,27 +117,43 @@ impl Guard {
         self.policy.exempt(own);
     }
 
-    /// Brings the kernel up to date: what was set since the last call, and any repair that is due.
+    /// Writes what was set since the last call, except for long lists of ports, and starts any repair that is due.
     pub fn commit(&mut self) {
         self.damage = self.damage.max(self.table.damage());
-        if self.failures > 0 {
-            self.policy.forget_edits();
-        } else if self.policy.has_edits()
-            && (self.damage == Some(Damage::Changed) || self.table.edit(self.policy.take_edits()).is_err())
-        {
-            return self.repair();
+        if self.health != TableHealth::Refused && self.policy.has_changes() && !self.write_changes() {
+            self.repair();
         }
+        self.policy.forget_changes();
         self.damage = self.damage.max(self.table.damage());
-        if self.next_due().is_some_and(|due| due <= Instant::now()) {
+        if self.repair_due().is_some_and(|due| due <= Instant::now()) {
             self.repair();
         }
     }
 
+    /// Takes one step of the work that can wait: the audit of a repair, then the long lists of ports.
+    pub fn advance(&mut self) {
+        if self.health == TableHealth::Refused || self.policy.has_changes() {
+            return;
+        }
+        let result = self.step();
+        self.damage = self.damage.max(self.table.damage());
+        match result {
+            Err(error) if self.health == TableHealth::Repairing && self.damage != Some(Damage::Changed) => {
+                self.refused(&error)
+            }
+            Err(_) => self.repair(),
+            Ok(()) if self.health == TableHealth::Repairing && !self.has_work() => {
+                if std::mem::take(&mut self.failures) > 0 {
+                    info!("the port guard is in place now");
+                }
+                self.health = TableHealth::Sound;
+            }
+            Ok(()) => {}
+        }
+    }
+
     pub fn next_due(&self) -> Option<Instant> {
-        let pause =
-            self.damage.map(|damage| if damage == Damage::Changed { PAUSE_IF_CHANGED } else { PAUSE_IF_UNSURE });
-        let retry = self.failures.checked_sub(1).map(|earlier| RETRY.span(earlier));
-        retry.or(pause).map(|pause| self.last_repair + pause)
+        if self.health != TableHealth::Refused && self.has_work() { Some(Instant::now()) } else { self.repair_due() }
     }
 
     /// Returns when the node's rule set may have changed.
@@ -114,30 +161,68 @@ impl Guard {
         self.readiness.wait().await
     }
 
+    fn has_work(&self) -> bool {
+        self.audit.is_running() || self.policy.has_backlog()
+    }
+
+    fn repair_due(&self) -> Option<Instant> {
+        let pause = match self.damage {
+            _ if self.health == TableHealth::Refused => RETRY.span(self.failures.saturating_sub(1)),
+            Some(Damage::Changed) => PAUSE_IF_CHANGED,
+            // One audit after another would leave no time for the backlog.
+            Some(Damage::Unknown) if !self.audit.is_running() => PAUSE_IF_UNSURE,
+            _ => return None,
+        };
+        Some(self.last_repair + pause)
+    }
+
+    /// Returns false if the table needs repair first.
+    fn write_changes(&mut self) -> bool {
+        if self.damage == Some(Damage::Changed) {
+            return false;
+        }
+        let edits = self.policy.urgent_edits(false);
+        self.table.edit(edits.iter().copied()).inspect_err(|_| self.policy.take_back(&edits)).is_ok()
+    }
+
+    fn step(&mut self) -> io::Result<()> {
+        if self.audit.is_running() {
+            let Some(found) = self.audit.step()? else { return Ok(()) };
+            // What was read while another program changed the table may be any mix of before and after.
+            self.damage = self.damage.max(self.table.damage());
+            if self.damage == Some(Damage::Changed) {
+                self.repair();
+                return Ok(());
+            }
+            if !self.policy.audited(found) {
+                self.damage = Some(Damage::Unknown);
+            }
+            self.last_repair = Instant::now();
+        }
+        self.table.edit(self.policy.backlog_edits().into_iter())
+    }
+
+    /// Leaves correct entries in place, so that an intact table filters without a gap.
     fn repair(&mut self) {
         if self.damage.take() == Some(Damage::Changed)
             && self.last_changed.replace(Instant::now()).is_none_or(|last| last.elapsed() > QUIET)
         {
             warn!("something changed or flushed the nftables table \"inet extip\"; restoring the port guard");
         }
-        self.policy.forget_edits();
-        let result = self.rewrite();
-        match &result {
-            Ok(()) if self.failures > 0 => info!("the port guard is in place now"),
-            Err(error) if self.failures == 0 => warn_unguarded(error, ""),
-            _ => {}
-        }
-        self.failures = if result.is_ok() { 0 } else { self.failures.saturating_add(1) };
-        self.last_repair = Instant::now();
+        (self.health, self.last_repair) = (TableHealth::Repairing, Instant::now());
+        let result = (self.table.install())
+            .and_then(|()| self.table.edit(self.policy.urgent_edits(true).into_iter()))
+            .and_then(|()| self.audit.start());
+        self.policy.audit_started();
+        result.unwrap_or_else(|error| self.refused(&error));
     }
 
-    /// Leaves correct entries in place, so that an intact table filters without a gap.
-    fn rewrite(&mut self) -> io::Result<()> {
-        self.table.install()?;
-        let mut surplus = BTreeSet::new();
-        self.table.elements(|element| surplus.extend((!self.policy.includes(element)).then_some(element)))?;
-        self.table
-            .edit(self.policy.elements().map(ElementEdit::Add).chain(surplus.into_iter().map(ElementEdit::Delete)))
+    fn refused(&mut self, error: &io::Error) {
+        if self.failures == 0 {
+            warn_unguarded(error, "");
+        }
+        self.failures = self.failures.saturating_add(1);
+        (self.health, self.last_repair) = (TableHealth::Refused, Instant::now());
     }
 }
 

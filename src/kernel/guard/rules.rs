@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub const TABLE: NftTable = NftTable { family: libc::NFPROTO_INET as u8, name: "extip" };
-/// Guarded addresses come first, as `Policy::adopt` needs.
+pub const ADDRESS_SETS: [&str; 2] = [IPV4.guarded, IPV6.guarded];
 pub const SETS: [&str; 6] = [IPV4.guarded, IPV6.guarded, IPV4.open, IPV6.open, IPV4.proxied, IPV6.proxied];
 
 const ENTRY: &str = "prerouting";

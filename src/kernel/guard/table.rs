@@ -4,7 +4,7 @@ use std::io;
 
 use super::{
     policy::{Element, ElementEdit},
-    rules::{self, SETS, TABLE},
+    rules::{self, TABLE},
 };
 use crate::kernel::{
     netlink::Readiness,
@@ -46,9 +46,9 @@ impl GuardTable {
         }))
     }
 
-    /// Streams the sets. An element may come twice.
-    pub fn elements(&mut self, mut each: impl FnMut(Element)) -> io::Result<()> {
-        SETS.iter()
+    /// Streams whole sets. An element may come twice.
+    pub fn elements(&mut self, sets: &[&str], mut each: impl FnMut(Element)) -> io::Result<()> {
+        sets.iter()
             .try_for_each(|set| self.0.keys(TABLE, set, |key| rules::decode(set, key).into_iter().for_each(&mut each)))
     }
 }

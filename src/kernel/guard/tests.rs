@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use super::{
     policy::{Element, ElementEdit},
-    remove, supported,
+    remove,
+    rules::SETS,
+    supported,
     table::GuardTable,
 };
 use crate::{
@@ -36,7 +38,7 @@ fn entries(address: &str, ports: &[super::Port]) -> BTreeSet<Element> {
 /// None if there is no table.
 fn in_kernel() -> Option<BTreeSet<Element>> {
     let mut elements = BTreeSet::new();
-    GuardTable::open().unwrap().elements(|element| _ = elements.insert(element)).ok().map(|()| elements)
+    GuardTable::open().unwrap().elements(&SETS, |element| _ = elements.insert(element)).ok().map(|()| elements)
 }
 
 #[test]

@@ -113,6 +113,24 @@ impl Socket {
         if interrupted { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
     }
 
+    /// Starts a dump that [`Socket::continue_dump`] reads. Nothing else may use the socket until it has ended.
+    pub fn start_dump(&mut self, mut request: NetlinkRequest) -> io::Result<()> {
+        self.sequence = self.sequence.wrapping_add(1);
+        self.socket.send(request.numbered(self.sequence), 0).map(drop)
+    }
+
+    /// Hands over the replies of one datagram, and returns true at the dump's end. The list may change in between.
+    pub fn continue_dump(&mut self, mut each: impl FnMut(RawMessage)) -> io::Result<bool> {
+        self.receive()?;
+        for reply in message::split(&self.datagram).filter(|reply| reply.sequence == self.sequence) {
+            match reply.kind {
+                NLMSG_ERROR | NLMSG_DONE => return reply.result().map(|()| true),
+                _ => each(reply),
+            }
+        }
+        Ok(false)
+    }
+
     /// Hands over every notification that is waiting.
     pub fn drain(&mut self, mut each: impl FnMut(RawMessage)) -> io::Result<Reception> {
         let mut reception = Reception::Complete;

@@ -16,7 +16,7 @@ pub use self::{
     rule::{Expression, IPV4, IPV6, IpFamily},
     table::{Hook, NftTable},
 };
-use crate::kernel::netlink::{NetlinkRequest, Readiness, Reception, Socket, attribute, attributes, text};
+use crate::kernel::netlink::{NetlinkRequest, RawMessage, Readiness, Reception, Socket, attribute, attributes, text};
 
 /// A transaction must fit the socket's default buffer.
 const EDITS_PER_TRANSACTION: usize = 1_024;
@@ -118,18 +118,22 @@ impl Nftables {
     pub fn keys(&mut self, table: NftTable, set: &str, mut each: impl FnMut(&[u8])) -> io::Result<()> {
         // Any commit on the node interrupts a dump, but only one of ours changes what it shows.
         for _ in 0..DUMP_ATTEMPTS {
-            let mut request = NetlinkRequest::default();
-            table.message(&mut request, libc::NFT_MSG_GETSETELEM, NLM_F_DUMP).put_text(SET_ELEM_LIST_SET, set);
-            let dump = self.socket.query(request, |reply| {
-                let list = reply.payload.get(HEADER..).and_then(|body| attribute(body, SET_ELEM_LIST_ELEMENTS));
-                let keys = attributes(list.unwrap_or_default()).filter_map(|(_, it)| attribute(it, SET_ELEM_KEY));
-                keys.filter_map(|key| attribute(key, DATA_VALUE)).for_each(&mut each);
-            });
+            let dump = self.socket.query(keys_request(table, set), |reply| keys_in(reply).for_each(&mut each));
             if !dump.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {
                 return dump;
             }
         }
         Ok(())
+    }
+
+    /// Starts to read the keys of a set in parts. Nothing else may use this handle until they have ended.
+    pub fn start_keys(&mut self, table: NftTable, set: &str) -> io::Result<()> {
+        self.socket.start_dump(keys_request(table, set))
+    }
+
+    /// Hands over the next part, and returns true after the last. An edit in between can hide or repeat any key.
+    pub fn continue_keys(&mut self, mut each: impl FnMut(&[u8])) -> io::Result<bool> {
+        self.socket.continue_dump(|reply| keys_in(reply).for_each(&mut each))
     }
 
     fn commit(&mut self, mut batch: NetlinkRequest) -> io::Result<()> {
@@ -154,6 +158,18 @@ impl Nftables {
             self.damage = self.damage.max(Some(Damage::Unknown));
         }
     }
+}
+
+fn keys_request(table: NftTable, set: &str) -> NetlinkRequest {
+    let mut request = NetlinkRequest::default();
+    table.message(&mut request, libc::NFT_MSG_GETSETELEM, NLM_F_DUMP).put_text(SET_ELEM_LIST_SET, set);
+    request
+}
+
+fn keys_in(reply: RawMessage<'_>) -> impl Iterator<Item = &[u8]> {
+    let list = reply.payload.get(HEADER..).and_then(|body| attribute(body, SET_ELEM_LIST_ELEMENTS));
+    let keys = attributes(list.unwrap_or_default()).filter_map(|(_, it)| attribute(it, SET_ELEM_KEY));
+    keys.filter_map(|key| attribute(key, DATA_VALUE))
 }
 
 fn replacement(table: NftTable, define: impl Fn(&mut NetlinkRequest)) -> NetlinkRequest {

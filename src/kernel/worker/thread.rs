@@ -132,6 +132,7 @@ impl Thread {
             let current = self.driver.refresh()?;
             self.handle_outputs().await;
             self.commit_rules();
+            self.guard.iter_mut().for_each(Guard::advance);
             if self.updates.is_closed() {
                 return Ok(());
             }
@@ -150,6 +151,7 @@ impl Thread {
 
     fn apply_order(&mut self, order: Order) {
         let reconciler = &mut self.driver.reconciler;
+        let is_new = matches!(&order, Order::Bind(binding) if !reconciler.wants(binding.address));
         let binding = match order {
             Order::Bind(binding) => {
                 reconciler.bind(&binding);
@@ -166,7 +168,12 @@ impl Thread {
         };
         self.gateways.iter_mut().for_each(|gateways| gateways.set(binding.address, binding.link, binding.replies));
         match (&mut self.guard, binding.open_ports) {
-            (Some(guard), OpenPorts::Only(ports)) => guard.set(binding.address, Some(&ports)),
+            (Some(guard), OpenPorts::Only(ports)) => {
+                guard.set(binding.address, Some(&ports));
+                if is_new {
+                    guard.prepare_to_bind(binding.address);
+                }
+            }
             (Some(guard), OpenPorts::All) => guard.set(binding.address, None),
             _ => {}
         }
