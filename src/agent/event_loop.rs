@@ -1,6 +1,9 @@
 //! The one task that owns all of the agent's state. It waits for any input, and then takes a turn.
 
-use std::{cell::RefCell, time::SystemTime};
+use std::{
+    cell::RefCell,
+    time::{Duration, SystemTime},
+};
 
 use futures::FutureExt;
 use tokio::{
@@ -32,6 +35,8 @@ use crate::{
 
 /// Messages taken from one source before the others get their turn.
 const BATCH: usize = 128;
+/// Updates of large Services end a batch early, after this long.
+const BATCH_TIME: Duration = Duration::from_millis(5);
 
 pub struct Agent {
     pub pipeline: Pipeline,
@@ -50,7 +55,6 @@ pub struct Agent {
 
 impl Agent {
     pub async fn serve(&mut self, mut signals: Signals) -> anyhow::Result<()> {
-        let mut updates = Vec::new();
         loop {
             let due = self.advance()?;
             tokio::select! {
@@ -73,10 +77,7 @@ impl Agent {
                     self.leadership.network_changed(&self.pipeline);
                 }
                 Some(answer) = self.leadership.answers.recv() => self.leadership.answered(answer),
-                _ = self.watches.updates.recv_many(&mut updates, BATCH) => {
-                    self.read_clock();
-                    updates.drain(..).for_each(|update| self.cluster_changed(update));
-                }
+                Some(update) = self.watches.updates.recv() => self.take_updates(update),
             }
         }
         self.leadership.release(&self.background).await;
@@ -132,6 +133,16 @@ impl Agent {
         if is_network {
             self.sockets.close_missing(self.pipeline.placement.view().network());
             self.leadership.network_changed(&self.pipeline);
+        }
+    }
+
+    fn take_updates(&mut self, first: Update) {
+        self.read_clock();
+        let deadline = Instant::now() + BATCH_TIME;
+        self.cluster_changed(first);
+        for _ in (1..BATCH).take_while(|_| Instant::now() < deadline) {
+            let Ok(update) = self.watches.updates.try_recv() else { break };
+            self.cluster_changed(update);
         }
     }
 

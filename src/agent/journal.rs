@@ -112,7 +112,7 @@ impl Journal {
             let meaning = State::ALL.iter().find(|known| known.name() == state).map_or(state, |known| known.meaning());
             return format!("here, {meaning}");
         }
-        let of_pool = claims::rules(&pipeline.cluster, &pipeline.claims, address).interfaces;
+        let of_pool = claims::pool_rules(&pipeline.cluster, &pipeline.claims, address).interfaces;
         match (self.interfaces.join(" or "), of_pool.join(" or ")) {
             (flag, pool) if flag.is_empty() && pool.is_empty() => {
                 "this node has no link with its subnet or a default route".into()

@@ -54,6 +54,7 @@ impl Turns {
         if self.last_renewal.is_some_and(|at| now >= at + self.address_lifetime) {
             pipeline.tell(Event::Expired);
         }
+        let touched = pipeline.catch_up();
         let placement = &mut pipeline.placement;
         let is_timing_out = placement.next_timeout().is_some_and(|due| due <= now);
         receive(is_timing_out, &mut |link, frame| placement.handle(now, Event::Heard(link, frame)));
@@ -62,7 +63,7 @@ impl Turns {
         while let Some(action) = pipeline.placement.next_action() {
             emit(pipeline, output_for(pipeline, action));
         }
-        for address in std::mem::take(&mut pipeline.touched) {
+        for address in touched {
             if let Some((link, expires)) = pipeline.placement.view().binding(address) {
                 emit(pipeline, Output::Order(Order::Adjust(binding(pipeline, address, link, expires))));
             }
@@ -73,7 +74,7 @@ impl Turns {
             now
         });
         self.last_renewal = Some(renewed_at);
-        let due = [pipeline.placement.due(), self.publish(pipeline, emit)];
+        let due = [pipeline.has_backlog().then_some(now), pipeline.placement.due(), self.publish(pipeline, emit)];
         due.into_iter().flatten().fold(renewed_at + renewal_period, Moment::min)
     }
 
@@ -115,7 +116,6 @@ fn binding(pipeline: &Pipeline, address: IpAddr, link: LinkIndex, expires: bool)
     if !(pipeline.is_synced() && claims.is_claimed(address)) {
         return Binding { address, link, expires, open_ports: OpenPorts::Unchanged, replies: Replies::Unchanged };
     }
-    let open_ports = claims::open_ports(cluster, claims, address, |own| pipeline.is_own(own));
-    let open_ports = open_ports.map_or(OpenPorts::All, OpenPorts::Only);
+    let open_ports = pipeline.open_ports(address).map_or(OpenPorts::All, OpenPorts::Only);
     Binding { address, link, expires, open_ports, replies: claims::replies(cluster, claims, address) }
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{index::Claims, requirements::rules, summary::Summary};
+use super::{index::Claims, requirements::pool_rules, summary::Summary};
 use crate::{
     kubernetes::store::Cluster,
     model::{
@@ -29,7 +29,7 @@ pub fn has_no_subnet(
     let mut profiles = profiles.filter(|(node, _)| agent_runs(node));
     let holder_has_links = || cluster.reports.get(holder).is_some_and(|held| !held.report.profile.links.is_empty());
     let pool_names_a_link = || {
-        let rules = rules(cluster, claims, entry.address);
+        let rules = pool_rules(cluster, claims, entry.address);
         !rules.interfaces.is_empty() || rules.gateway.is_some()
     };
     !entry.status.every_node

@@ -1,5 +1,6 @@
 //! The second stage: which Services claim each address, and what they ask of its holder.
 
+mod cache;
 pub mod diagnosis;
 mod filter;
 mod index;
@@ -8,9 +9,10 @@ mod replies;
 mod requirements;
 mod summary;
 
+pub use cache::ServiceCache;
 pub use filter::AddressFilter;
 pub use index::{Claims, claimed_by};
 pub use ports::open_ports;
 pub use replies::replies;
-pub use requirements::rules;
+pub use requirements::{cached_rules, pool_rules, rules};
 pub use summary::{Summary, summarise};

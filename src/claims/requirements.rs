@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use super::index::Claims;
+use super::{cache::ServiceCache, index::Claims};
 use crate::{
     kubernetes::store::{Cluster, Kind},
     model::{
@@ -15,17 +15,14 @@ use crate::{
 
 /// The requirements that a node must meet to hold `address` for all of its Services.
 pub fn rules(cluster: &Cluster, claims: &Claims, address: IpAddr) -> Rules {
+    cached_rules(cluster, claims, address, &mut ServiceCache::default())
+}
+
+/// [`rules`], for one of many addresses.
+pub fn cached_rules(cluster: &Cluster, claims: &Claims, address: IpAddr, cache: &mut ServiceCache) -> Rules {
     let services = claims.services(cluster, address).filter(|service| service.is_proxied());
-    let mut rules = Rules { locality: locality(cluster, address, services.clone()), ..Rules::default() };
-    if let Some(pool) = services.clone().find_map(|service| cluster.pool_of(service, address)) {
-        rules.selectors.extend(pool.rules.node_selector.clone());
-        rules.interfaces = pool.rules.interfaces.clone();
-        rules.gateway = pool.rules.gateway_for(address).map(|gateway| gateway.ip());
-    } else {
-        let mut grants = services.clone().flat_map(|service| &service.balancer).flat_map(|balancer| balancer.grants());
-        let grant = grants.find(|grant| grant.address == address);
-        rules.interfaces.extend(grant.into_iter().flat_map(|grant| grant.interfaces()).map(Name::from));
-    }
+    let locality = locality(cluster, address, services.clone(), cache);
+    let mut rules = Rules { locality, ..pool_rules(cluster, claims, address) };
     for options in services.filter_map(|service| service.options.as_deref()) {
         rules.selectors.extend(options.node_selector.clone());
         rules.preferred.extend(options.preferred_nodes.iter().cloned());
@@ -36,31 +33,63 @@ pub fn rules(cluster: &Cluster, claims: &Claims, address: IpAddr) -> Rules {
     rules
 }
 
-fn locality<'a>(cluster: &Cluster, address: IpAddr, services: impl Iterator<Item = &'a Service>) -> Locality {
-    let mut local = services.filter(|service| service.local).map(|service| serving_nodes(cluster, service, address));
-    let Some(mut common) = local.next() else { return Locality::Anywhere };
+/// The part of [`rules`] that comes from the address's pool. It reads no endpoints.
+pub fn pool_rules(cluster: &Cluster, claims: &Claims, address: IpAddr) -> Rules {
+    let services = claims.services(cluster, address).filter(|service| service.is_proxied());
+    let mut rules = Rules::default();
+    if let Some(pool) = services.clone().find_map(|service| cluster.pool_of(service, address)) {
+        rules.selectors.extend(pool.rules.node_selector.clone());
+        rules.interfaces = pool.rules.interfaces.clone();
+        rules.gateway = pool.rules.gateway_for(address).map(|gateway| gateway.ip());
+    } else {
+        let mut grants = services.flat_map(|service| &service.balancer).flat_map(|balancer| balancer.grants());
+        let grant = grants.find(|grant| grant.address == address);
+        rules.interfaces.extend(grant.into_iter().flat_map(|grant| grant.interfaces()).map(Name::from));
+    }
+    rules
+}
+
+fn locality<'a>(
+    cluster: &Cluster,
+    address: IpAddr,
+    services: impl Iterator<Item = &'a Service>,
+    cache: &mut ServiceCache,
+) -> Locality {
+    let mut local = services.filter(|service| service.local);
+    let Some(first) = local.next() else { return Locality::Anywhere };
     if !cluster.has_listed(Kind::EndpointSlices) {
         return if cluster.is_settled(Kind::EndpointSlices) { Locality::Anywhere } else { Locality::Unknown };
     }
-    for nodes in local {
-        common.retain(|node, health| nodes.get(node).inspect(|other| *health = (*health).max(**other)).is_some());
+    let nodes = serving_nodes(cluster, first, address, cache);
+    let mut common: Vec<_> = nodes.iter().map(|(node, health)| (node.clone(), *health)).collect();
+    for service in local {
+        let nodes = serving_nodes(cluster, service, address, cache);
+        common.retain_mut(|(node, health)| nodes.get(node).inspect(|other| *health = (*health).max(**other)).is_some());
     }
-    Locality::On(common.into_iter().collect())
+    Locality::On(common)
 }
 
 /// The best endpoint on each node. kube-proxy forwards within a family, so the other one does not count.
-fn serving_nodes(cluster: &Cluster, service: &Service, address: IpAddr) -> BTreeMap<Name, Health> {
-    let mut nodes = BTreeMap::new();
-    for endpoint in cluster.slices_of(&service.key).flat_map(|slice| slice.endpoints.iter()) {
-        if let Some(node) = &endpoint.node
-            && endpoint.health != Health::NotReady
-            && endpoint.address.is_ipv4() == address.is_ipv4()
-        {
-            let best = nodes.entry(node.clone()).or_insert(endpoint.health);
-            *best = endpoint.health.min(*best);
+fn serving_nodes<'a>(
+    cluster: &Cluster,
+    service: &Service,
+    address: IpAddr,
+    cache: &'a mut ServiceCache,
+) -> &'a BTreeMap<Name, Health> {
+    cache.serving_nodes.entry((service.key.clone(), address.is_ipv4())).or_insert_with(|| {
+        let mut nodes = BTreeMap::new();
+        for endpoint in cluster.slices_of(&service.key).flat_map(|slice| slice.endpoints.iter()) {
+            cache.items_read += 1;
+            if let Some(node) = endpoint.node
+                && endpoint.health != Health::NotReady
+                && endpoint.address.is_ipv4() == address.is_ipv4()
+            {
+                let best = nodes.entry(node).or_insert(endpoint.health);
+                *best = endpoint.health.min(*best);
+            }
         }
-    }
-    nodes
+        nodes
+    })
 }
 
 #[cfg(test)]

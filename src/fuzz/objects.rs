@@ -108,7 +108,7 @@ fn fuzz(kind: Kind, samples: &[Value]) {
         for address in claims.addresses() {
             assert!(claims.services(&cluster, address).count() > 0);
             claims::rules(&cluster, &claims, address);
-            claims::open_ports(&cluster, &claims, address, |_| false);
+            claims::open_ports(&cluster, &claims, address, |_| false, &mut claims::ServiceCache::default());
         }
         for (pool, family) in cluster.pools.values().flat_map(|pool| [(pool, Family::V4), (pool, Family::V6)]) {
             let addresses = &pool.rules.addresses;

@@ -1,5 +1,7 @@
 //! When two Services may have one address.
 
+use std::collections::BTreeSet;
+
 use std::fmt;
 
 use crate::model::{
@@ -29,7 +31,8 @@ pub fn clash(one: &Service, other: &Service) -> Option<Clash> {
     let welcomes = |sharing: &Sharing, guest: &Service| {
         sharing.namespaces.as_ref().is_none_or(|names| names.iter().any(|name| **name == *guest.key.namespace()))
     };
-    let in_both = |protocol, number| other.ports.iter().any(|port| (port.protocol, port.port) == (protocol, number));
+    let their_ports: BTreeSet<_> = other.ports.iter().map(|port| (port.protocol, port.port)).collect();
+    let in_both = |protocol, number| their_ports.contains(&(protocol, number));
     let same_pods = ours.pods == theirs.pods || (ours.any_pods && theirs.any_pods);
 
     if one.key.namespace() != other.key.namespace() && !(welcomes(ours, other) && welcomes(theirs, one)) {

@@ -17,6 +17,13 @@ pub struct Rules {
     pub locality: Locality,
 }
 
+impl Rules {
+    /// How many comparisons it can take to judge one node.
+    pub fn size(&self) -> usize {
+        self.selectors.iter().map(Selector::size).sum::<usize>() + self.preferred.len() + self.interfaces.len()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Locality {
     /// Traffic policy `Cluster`.

@@ -2,7 +2,10 @@
 
 use std::{fmt, str::FromStr};
 
-use super::Name;
+use super::{
+    Name,
+    limits::{TERMS_PER_SELECTOR, VALUES_PER_SELECTOR},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Labels(Box<[(Name, Name)]>);
@@ -44,6 +47,31 @@ pub enum Test {
 }
 
 impl Selector {
+    pub fn within_limits(self) -> Result<Self, String> {
+        match (self.0.len(), self.values()) {
+            (terms, _) if terms > TERMS_PER_SELECTOR => {
+                Err(format!("it has {terms} terms, and the limit is {TERMS_PER_SELECTOR}"))
+            }
+            (_, values) if values > VALUES_PER_SELECTOR => {
+                Err(format!("it has {values} values, and the limit is {VALUES_PER_SELECTOR}; label the nodes instead"))
+            }
+            _ => Ok(self),
+        }
+    }
+
+    /// How many comparisons a match can take.
+    pub fn size(&self) -> usize {
+        self.0.len() + self.values()
+    }
+
+    fn values(&self) -> usize {
+        let count = |requirement: &Requirement| match &requirement.test {
+            Test::In(values) | Test::NotIn(values) => values.len(),
+            Test::Exists | Test::DoesNotExist => 0,
+        };
+        self.0.iter().map(count).sum()
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|Requirement { key, test }| {
             let value = labels.get(key);

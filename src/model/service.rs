@@ -93,7 +93,7 @@ pub enum Unproxied {
 pub struct Options {
     pub node_selector: Option<Selector>,
     pub preferred_nodes: Vec<Name>,
-    /// The port guard is turned off for this Service's addresses.
+    /// The port guard is turned off for this Service's addresses, by its annotation or because it has too many ports.
     pub unguarded: bool,
     pub unproxied: Option<Unproxied>,
     /// Why parts of the Service were not understood, as sentences for its owner.

@@ -36,6 +36,8 @@ use crate::{
 
 /// Reviews in one `advance`, so that frames and echoes get their turn in between.
 const REVIEWS_PER_TURN: usize = 256;
+/// Fewer if their selectors are long, or the nodes many: a review judges each node by the address's rules.
+const COMPARISONS_PER_TURN: usize = 65_536;
 
 /// Call it in this order, again and again:
 ///
@@ -130,9 +132,15 @@ impl Placement {
         for address in self.checks.poll(&mut self.context.pacer, now) {
             self.actions.push_back(Action::AddressChecked { address, replier: None });
         }
+        let (members, mut comparisons) = (self.context.membership.peers().len() + 1, 0);
         for _ in 0..REVIEWS_PER_TURN {
             let Some(address) = self.addresses.next_to_review(now) else { break };
             self.review(address);
+            let rules = self.addresses.get(address).and_then(AddressState::rules);
+            comparisons += members * (1 + rules.map_or(0, Rules::size));
+            if comparisons >= COMPARISONS_PER_TURN {
+                break;
+            }
         }
         self.send_paced_frames();
     }

@@ -35,6 +35,21 @@ fn new_addresses_share_a_report() {
 }
 
 #[test]
+fn long_selectors_leave_reviews_to_the_next_turn() {
+    let mut node = TestNode::wanting(Config::for_tests(Mode::OneNode), &[]);
+    let selector = format!("zone in ({})", ["a"; 1_023].join(",")).parse().unwrap();
+    let rules = crate::model::rules::Rules { selectors: vec![selector], ..Default::default() };
+    (0..200).for_each(|host| node.tell(Event::Wanted(fixtures::v4(50 + host), Ok(rules.clone()))));
+    let mut reviews = Vec::new();
+    while node.placement.due() == Some(node.now) {
+        node.placement.advance(node.now);
+        let actions = std::iter::from_fn(|| node.placement.next_action());
+        reviews.push(actions.filter(|action| matches!(action, super::Action::Changed { .. })).count());
+    }
+    assert!(reviews.iter().all(|count| *count <= 64) && reviews.iter().sum::<usize>() == 200, "{reviews:?}");
+}
+
+#[test]
 fn an_offer_does_not_wait_with_new_addresses() {
     let mut node = TestNode::wanting(Config::for_tests(Mode::OneNode), &[]);
     node.placement.report();

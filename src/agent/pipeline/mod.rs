@@ -1,21 +1,30 @@
 //! Carries each change in the cluster through the claims to placement. No I/O happens here.
+//!
+//! A change only notes which addresses it concerns. [`Pipeline::catch_up`] works out their rules, a few in each turn.
 
+mod backlog;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{cell::RefCell, collections::BTreeSet, net::IpAddr};
 
 use tracing::warn;
 
+use self::backlog::{Backlog, Outdated};
 use super::surroundings::Fact;
 use crate::{
-    claims::{self, AddressFilter, Claims},
+    claims::{self, AddressFilter, Claims, ServiceCache},
     kernel::worker::WorkerUpdate,
     kubernetes::store::{Change, Cluster, Kind},
-    model::{Name, network::Network, state::State},
+    model::{Name, network::Network, rules::Locality, service::GuardPort, state::State},
     placement::{Event, Moment, Placement},
     support::text::printable,
 };
+
+/// The work of one turn. A unit is one port, endpoint, node or selector's value that is read or copied.
+const WORK_PER_TURN: usize = 8_192;
+/// The work of one Service's claim on an address, however small the Service.
+const WORK_PER_CLAIM: usize = 32;
 
 pub struct Pipeline {
     pub cluster: Cluster,
@@ -25,8 +34,9 @@ pub struct Pipeline {
     pub now: Moment,
     /// Seconds since 1970.
     pub wall_clock: u32,
-    /// Held addresses whose Services changed, so that their ports may have.
-    pub touched: Vec<IpAddr>,
+    backlog: Backlog,
+    /// Lasts for one turn, during which the store does not change.
+    cache: RefCell<ServiceCache>,
     node: Name,
     knows_proxy: bool,
     knows_api_server: bool,
@@ -44,7 +54,8 @@ impl Pipeline {
             address_filter,
             now: Moment::START,
             wall_clock: 0,
-            touched: Vec::new(),
+            backlog: Backlog::default(),
+            cache: RefCell::default(),
             node,
             knows_proxy: false,
             knows_api_server: false,
@@ -66,6 +77,36 @@ impl Pipeline {
 
     pub fn tell(&mut self, event: Event) {
         self.placement.handle(self.now, event);
+    }
+
+    /// Starts a turn: tells placement the rules of the next few addresses that have changed.
+    ///
+    /// Returns those of them that are held, and whose ports may have changed.
+    pub fn catch_up(&mut self) -> Vec<IpAddr> {
+        self.cache.take();
+        let (mut touched, mut work, mut largest_read) = (Vec::new(), 0, 0);
+        // A Service is read whole. If that used up the turn, its addresses would go one a turn, and hold up the rest.
+        while work + self.cache.get_mut().items_read - largest_read < WORK_PER_TURN
+            && let Some((address, outdated)) = self.backlog.pop()
+        {
+            let read_before = self.cache.get_mut().items_read;
+            work += self.tell_rules(address);
+            if outdated == Outdated::RulesAndPorts && self.placement.view().binding(address).is_some() {
+                work += self.open_ports(address).map_or(0, |ports| ports.len());
+                touched.push(address);
+            }
+            largest_read = largest_read.max(self.cache.get_mut().items_read - read_before);
+        }
+        touched
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    /// See [`claims::open_ports`]. Call it only during a turn.
+    pub fn open_ports(&self, address: IpAddr) -> Option<Box<[GuardPort]>> {
+        claims::open_ports(&self.cluster, &self.claims, address, |own| self.is_own(own), &mut self.cache.borrow_mut())
     }
 
     pub fn changed(&mut self, change: &Change) {
@@ -221,8 +262,7 @@ impl Pipeline {
         }
         for address in addresses {
             if self.claims.is_claimed(address) {
-                self.want(address);
-                self.touched.extend(self.placement.view().binding(address).map(|_| address));
+                self.backlog.push(address, Outdated::RulesAndPorts);
             } else if self.cluster.is_listing(Kind::Services) || self.cluster.is_listing(Kind::AddressPools) {
                 self.in_limbo.insert(address);
             } else {
@@ -238,17 +278,30 @@ impl Pipeline {
     }
 
     fn want(&mut self, address: IpAddr) {
-        if !self.synced {
-            return;
+        if self.synced {
+            self.backlog.push(address, Outdated::Rules);
+        }
+    }
+
+    /// Returns the work that it took, apart from filling the cache.
+    fn tell_rules(&mut self, address: IpAddr) -> usize {
+        let claimants = self.claims.claimants(address).count();
+        // `reconsider` has dealt with an address whose last claim went while it waited.
+        if claimants == 0 {
+            return 1;
         }
         let proxied = self.claims.services(&self.cluster, address).any(|service| service.is_proxied());
         let refusal = self
             .address_filter
             .refusal(address, self.placement.view().network())
             .or((!proxied).then_some(State::NotProxied));
-        self.tell(Event::Wanted(
-            address,
-            refusal.map_or_else(|| Ok(claims::rules(&self.cluster, &self.claims, address)), Err),
-        ));
+        let cache = self.cache.get_mut();
+        let rules = refusal.map_or_else(|| Ok(claims::cached_rules(&self.cluster, &self.claims, address, cache)), Err);
+        let size = rules.as_ref().map_or(0, |rules| match &rules.locality {
+            Locality::On(nodes) => rules.size() + nodes.len(),
+            Locality::Anywhere | Locality::Unknown => rules.size(),
+        });
+        self.tell(Event::Wanted(address, rules));
+        claimants * WORK_PER_CLAIM + size
     }
 }

@@ -13,8 +13,9 @@ use super::*;
 use crate::{
     kubernetes::store::{Object, Update},
     model::{
+        endpoints::{Endpoint, Endpoints, Health, Slice},
         network::Link,
-        service::{Service, ServiceKey},
+        service::{Options, Port, Protocol, Service, ServiceKey, Unproxied},
     },
     placement::{Action, Config, Mode},
     support::generated,
@@ -86,6 +87,53 @@ fn check_convergence(operations: Vec<PipelineOperation>, bind_failures: Vec<bool
     assert_eq!(bench.kernel, bench.wanted());
 }
 
+#[test]
+fn a_turn_reads_a_large_service_once_and_leaves_what_exceeds_its_budget_to_the_next() {
+    const ENDPOINTS: usize = 10_000;
+    const PORTS: usize = 1_000;
+    let addresses: BTreeSet<_> = (0..=255).map(|host| IpAddr::from([198, 18, 1, host])).collect();
+    let port = |number| Port {
+        name: format!("p{number}").into(),
+        protocol: Protocol::Tcp,
+        port: number as u16,
+        node_port: None,
+        target: None,
+        target_name: None,
+    };
+    let key = ServiceKey::new("shop", "large");
+    let service = Service {
+        key: key.clone(),
+        local: true,
+        external_ips: addresses.iter().copied().collect(),
+        ports: (1..=PORTS).map(port).collect(),
+        options: Some(Options { unproxied: Some(Unproxied::Label("other".into())), ..Options::default() }.into()),
+        ..Service::default()
+    };
+    let mut pipeline = start(&addresses);
+    feed(&mut pipeline, Update::Object(Object::Service(key.clone(), Some(service.into()))));
+    feed(&mut pipeline, Update::Listed(Kind::Services));
+    feed(&mut pipeline, Update::Listed(Kind::EndpointSlices));
+    for id in 0..100 {
+        let endpoint =
+            |host| Endpoint { address: [10, 0, id, host].into(), node: Some("n1".into()), health: Health::Ready };
+        let endpoints = Endpoints::new(&Vec::from_iter((0..100).map(endpoint)));
+        let slice = Slice { service: key.clone(), ports: [].into(), endpoints };
+        feed(&mut pipeline, Update::Object(Object::Slice(id.into(), Some(slice))));
+    }
+    assert_eq!(pipeline.cache.get_mut().items_read, 0, "nothing is worked out between turns");
+
+    let mut adjusted = Vec::new();
+    while pipeline.has_backlog() {
+        let touched = pipeline.catch_up();
+        assert!(touched.iter().all(|address| pipeline.open_ports(*address).unwrap().len() == 2 * PORTS));
+        assert!((2..=WORK_PER_TURN / PORTS).contains(&touched.len()) || !pipeline.has_backlog(), "{touched:?}");
+        // Once for the nodes that serve it, and once for what listens on this one.
+        assert_eq!(pipeline.cache.get_mut().items_read, 2 * ENDPOINTS + PORTS);
+        adjusted.extend(touched);
+    }
+    assert_eq!(adjusted, Vec::from_iter(addresses));
+}
+
 impl Bench {
     fn new(bind_failures: Vec<bool>) -> Self {
         let (truth, kernel, failing) = Default::default();
@@ -152,6 +200,7 @@ impl Bench {
 
     /// Plays the worker.
     fn work(&mut self) {
+        self.pipeline.catch_up();
         self.pipeline.placement.advance(self.pipeline.now);
         while let Some(action) = self.pipeline.placement.next_action() {
             match action {

@@ -133,7 +133,10 @@ impl PoolSpec {
         let (interfaces, odd): (Vec<_>, Vec<_>) = self.interfaces.iter().cloned().partition(is_name);
         faults.extend(odd.iter().map(|name| format!("interfaces: {name:?} is not the name of an interface")));
         let mut selector = |field: &str, raw: &Option<LabelSelector>| {
-            read_selector(raw.as_ref()?).map_err(|fault| faults.push(format!("{field}: {fault}"))).ok()
+            read_selector(raw.as_ref()?)
+                .and_then(Selector::within_limits)
+                .map_err(|fault| faults.push(format!("{field}: {fault}")))
+                .ok()
         };
         PoolRules {
             addresses,

@@ -20,7 +20,8 @@ use crate::{
         address::parse_address,
         address_set::Family,
         digests::Digests,
-        limits::ADDRESSES_PER_SERVICE,
+        limits::{ADDRESSES_PER_SERVICE, GUARDED_PORTS_PER_SERVICE, PREFERRED_NODES_PER_SERVICE},
+        selector::Selector,
         service::{Options, PROXY_NAME_LABEL, Port, Protocol, Service, ServiceKey, ServiceKind, Skip, Unproxied},
     },
     support::{
@@ -73,6 +74,9 @@ pub fn decode(json: &str, filter: &Filter, names: &mut Names) -> Result<Object, 
     let ports: Vec<Port> = spec.ports.iter().map(|raw| port(raw, names)).collect();
     let external_ips = external_ips(&spec.external_ips, &mut options.faults);
     options.unproxied = options.unproxied.or_else(|| missing_family(&spec, &external_ips).map(Unproxied::Family));
+    let balancer = balancer::decode(json, &metadata, is_balancer, filter.require_class, names)?;
+    let addresses = external_ips.len() + balancer.as_ref().map_or(0, |balancer| balancer.addresses().count());
+    limit_guarded_ports(ports.len(), addresses, &mut options);
     let service = Service {
         key: key.clone(),
         uid: metadata.uid.as_str().into(),
@@ -83,7 +87,7 @@ pub fn decode(json: &str, filter: &Filter, names: &mut Names) -> Result<Object, 
         ports: names.share_ports(&ports),
         digests: digests(json, &metadata, filter)?,
         options: (options != Options::default()).then(|| Box::new(options)),
-        balancer: balancer::decode(json, &metadata, is_balancer, filter.require_class, names)?,
+        balancer,
     };
     Ok(Object::Service(key, Some(Arc::new(service))))
 }
@@ -127,6 +131,17 @@ fn external_ips(spellings: &[String], faults: &mut Vec<String>) -> Box<[IpAddr]>
     addresses.into()
 }
 
+/// Guarding only some of the ports would cut off the clients of the others, so past the limit none is guarded.
+fn limit_guarded_ports(ports: usize, addresses: usize, options: &mut Options) {
+    if ports.saturating_mul(addresses) > GUARDED_PORTS_PER_SERVICE && !std::mem::replace(&mut options.unguarded, true) {
+        options.faults.push(format!(
+            "{ports} ports on each of {addresses} addresses are more than the port guard's limit of \
+             {GUARDED_PORTS_PER_SERVICE} in all; the addresses are served unguarded, and expose the node's own ports; \
+             split the Service"
+        ));
+    }
+}
+
 fn missing_family(spec: &RawServiceSpec, external_ips: &[IpAddr]) -> Option<Family> {
     match &spec.ip_families[..] {
         [only] if only == "IPv4" => external_ips.iter().any(IpAddr::is_ipv6).then_some(Family::V6),
@@ -151,12 +166,18 @@ fn port(raw: &RawServicePort, names: &mut Names) -> Port {
 
 fn options(metadata: &RawMetadata, names: &mut Names) -> Options {
     let mut options = Options::default();
-    match metadata.annotation(NODE_SELECTOR).map(str::parse).transpose() {
+    match metadata.annotation(NODE_SELECTOR).map(|text| text.parse().and_then(Selector::within_limits)).transpose() {
         Ok(selector) => options.node_selector = selector,
         Err(fault) => options.faults.push(printable(&format!("{NODE_SELECTOR} is ignored: {fault}"))),
     }
-    let preferred = list_items(metadata.annotation(PREFERRED_NODES).unwrap_or_default());
-    options.preferred_nodes = preferred.map(|node| names.share(node)).collect();
+    let mut preferred = list_items(metadata.annotation(PREFERRED_NODES).unwrap_or_default());
+    options.preferred_nodes =
+        preferred.by_ref().take(PREFERRED_NODES_PER_SERVICE).map(|node| names.share(node)).collect();
+    if preferred.next().is_some() {
+        options.faults.push(format!(
+            "{PREFERRED_NODES} names more than the limit of {PREFERRED_NODES_PER_SERVICE} nodes; the rest are ignored"
+        ));
+    }
     options.unguarded = switch(metadata, PORT_GUARD, &mut options.faults) == Some(false);
     options.unproxied = metadata.labels.get(PROXY_NAME_LABEL).map(|name| Unproxied::Label(names.share(name)));
     options
@@ -197,6 +218,25 @@ mod tests {
         let service = service(json!({}), (0..300).map(|host| format!("2001:db8::{host:x}")).collect());
         assert_eq!(service.external_ips.len(), ADDRESSES_PER_SERVICE);
         assert!(service.faults()[0].contains("2001:db8::100"), "{:?}", service.faults());
+    }
+
+    #[test]
+    fn a_selector_or_a_preference_past_its_limit_is_refused_by_name() {
+        let list = |count| Vec::from_iter((0..count).map(|number| format!("n{number}"))).join(",");
+        for (annotation, largest, too_large, limit) in [
+            (NODE_SELECTOR, list(64), list(65), "65 terms, and the limit is 64"),
+            (NODE_SELECTOR, format!("a in ({})", list(1_024)), format!("a in ({})", list(1_025)), "limit is 1024"),
+            (PREFERRED_NODES, list(1_024), list(1_025), "limit of 1024"),
+        ] {
+            assert_eq!(service(json!({annotation: largest}), json!([])).faults(), [""; 0]);
+            let options = service(json!({annotation: too_large}), json!([])).options.clone().unwrap();
+            assert!(
+                options.faults[0].contains(annotation) && options.faults[0].contains(limit),
+                "{:?}",
+                options.faults
+            );
+            assert!(options.node_selector.is_none() && options.preferred_nodes.len() <= PREFERRED_NODES_PER_SERVICE);
+        }
     }
 
     #[test]

@@ -28,6 +28,15 @@ pub struct Draft {
     pub manifests: Vec<Option<ServiceKey>>,
 }
 
+impl Draft {
+    /// How many ports and endpoints the body lists.
+    pub fn items(&self) -> usize {
+        let services = self.body["services"].as_array().into_iter().flatten();
+        let lists = services.flat_map(|service| [&service["ports"], &service["endpoints"]]);
+        lists.filter_map(Value::as_array).map(Vec::len).sum()
+    }
+}
+
 /// `None` if the subject came and went before the receiver could hear of it.
 pub fn draft(
     view: &ObserverView,

@@ -20,6 +20,8 @@ use crate::{
 };
 
 const CHECKS_PER_TURN: usize = 32;
+/// No more bodies are built in a turn once they list this many ports and endpoints.
+const ITEMS_PER_TURN: usize = 1_024;
 const BETWEEN_WARNINGS: Tick = 60_000;
 
 pub struct Receiver {
@@ -74,6 +76,9 @@ impl Receiver {
             } else if let Some(draft) = draft(view, holdings, &subject, &notification) {
                 self.queue.launch(subject, notification);
                 drafts.push(draft);
+                if drafts.iter().map(Draft::items).sum::<usize>() >= ITEMS_PER_TURN {
+                    break;
+                }
             }
         }
         drafts
