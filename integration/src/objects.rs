@@ -124,6 +124,20 @@ impl<'a> Service<'a> {
         }
     }
 
+    /// `count` IPv4 slices, each of a hundred ready pods that are spread over the nodes. The pods do not exist.
+    pub fn full_slices(&self, nodes: &[Node], count: u8) -> Vec<Value> {
+        let slice = |number| {
+            let [mut slice, _] = self.slices(nodes.iter().cycle().take(100).map(Endpoint::ready));
+            let name = self.object["metadata"]["name"].as_str().expect("a name");
+            slice["metadata"]["name"] = format!("{name}-{number}").into();
+            for (endpoint, host) in slice["endpoints"].as_array_mut().into_iter().flatten().zip(1..) {
+                endpoint["addresses"] = json!([format!("10.1.{number}.{host}")]);
+            }
+            slice
+        };
+        (0..count).map(slice).collect()
+    }
+
     /// What `endpoints` would write: IPv4, then IPv6.
     pub fn slices<'n>(&self, endpoints: impl IntoIterator<Item = Endpoint<'n>>) -> [Value; 2] {
         let endpoints: Vec<_> = endpoints.into_iter().collect();

@@ -14,6 +14,7 @@ mod failover;
 mod fencing;
 mod flood;
 mod gateways;
+mod large_services;
 mod limits;
 mod links;
 mod monitoring;

@@ -5,6 +5,7 @@ mod crowd;
 mod dead_agent;
 mod failover;
 mod gaps;
+mod huge;
 mod idle;
 mod large;
 mod loss;
@@ -31,7 +32,7 @@ const FOR_KUBERNETES: &[&str] = &["extip", "metallb", "kube-vip"];
 /// kube-vip's election does not cross the served link.
 const ON_THE_LINK: &[&str] = ALL.split_at(6).0;
 
-pub static MEASURES: [Measure; 16] = [
+pub static MEASURES: [Measure; 17] = [
     waits("failover", "a lost holder, an API outage, a rolling restart and a drain", &ALL, failover::run),
     waits("loss", "false moves under 10% packet loss", ON_THE_LINK, loss::run),
     waits("outage", "packets lost while the API server is down for minutes", EXTIP, outage::run),
@@ -44,6 +45,7 @@ pub static MEASURES: [Measure; 16] = [
     waits("everything", "a lost holder and a drain, with annotations and webhooks on", EXTIP, gaps::with_everything_on),
     alone("arrival", "from a new Service until it can be reached", FOR_KUBERNETES, arrival::run),
     alone("thousand", "losing a node that holds 1,000 addresses", EXTIP, thousand::run),
+    alone("huge", "a failover and a restart beside one huge Service", EXTIP, huge::run),
     alone("crowd", "the gap and the traffic with 30 nodes", EXTIP, crowd::run),
     alone("large", "latency, start-up, peak memory and status with 10,000 Services", EXTIP, large::run),
     alone("waiting", "1,000 LoadBalancer Services that wait for a pool", ALLOCATORS, waiting::run),

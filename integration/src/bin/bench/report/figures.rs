@@ -89,6 +89,10 @@ pub static SECTIONS: [(&str, &[Figure]); 5] = [
         row("event-own-cpu", "Of that, outside the thread that calls the kernel", "ms", AS_WITH_100),
         row("start", "From start until 10,000 are bound", "s", &[on(&["every-node"], Times(1.5, &["list and ip -batch"]))]),
         row("peak", "Peak memory, holding all 10,000", "MB", &[on(&["every-node", "one-node, with a relist", "everything on"], Worst(20.0))]),
+        row("huge-endpoints", "Another's gap as 10,000 endpoints arrive for 256 addresses", "ms", &[on(EXTIP, Worst(400.0))]),
+        row("huge-ports", "The same as 32 addresses with 5,000 ports arrive", "ms", &[on(EXTIP, Worst(400.0))]),
+        row("huge-selector", "The same as a selector of 30,000 terms arrives", "ms", &[on(EXTIP, Worst(400.0))]),
+        row("huge-restart", "`/healthz` after a restart with 16 addresses of 10,000 ports", "ms", &[on(EXTIP, Worst(2000.0))]),
         row("status", "`extip status` with 10,000 addresses", "s", &[on(EXTIP, Worst(2.0))]),
     ]),
     ("Pools and idle cost", &[
