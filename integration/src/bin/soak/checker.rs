@@ -12,7 +12,8 @@ use crate::faults::VETERAN;
 use crate::findings::{Case, Kind};
 use crate::growth::Growth;
 use crate::pings::Pings;
-use crate::situation::Situation;
+use crate::situation::{NodeState, Situation};
+use crate::workloads::{self, Workload};
 
 /// How long a fault, or an address's arrival, may explain a move.
 const AFTERMATH: Duration = Duration::from_secs(40);
@@ -57,6 +58,7 @@ impl<'a> Checker<'a> {
         self.check_holders(&view);
         self.check_moves(&view);
         self.check_link(&view);
+        self.check_connections(&view);
         self.check_foreign(&view);
         self.check_assignments(&view.situation);
         self.check_agents(&view.situation);
@@ -94,7 +96,7 @@ impl<'a> Checker<'a> {
                 self.note(Kind::Leak, address, held_by(holders));
             }
         }
-        let someone_can_take = (0..situation.nodes.len()).any(|node| can_act(node) && situation.is_on_link(node));
+        let someone_can_take = (0..situation.nodes.len()).any(|node| situation.can_hold(node));
         for address in view.ours() {
             if view.holders(address).iter().any(|node| situation.is_on_link(*node)) || !someone_can_take {
                 continue;
@@ -128,8 +130,32 @@ impl<'a> Checker<'a> {
     fn check_link(&mut self, view: &View) {
         for (address, asker) in self.pings.silent(&self.soak.lab, &Vec::from_iter(view.ours())) {
             let holders = view.holders(address);
-            if holders.iter().any(|node| view.situation.is_on_link(*node) && view.situation.nodes[*node].can_act()) {
+            if holders.iter().any(|node| view.situation.can_hold(*node)) {
                 self.note(Kind::Unanswered, address, format!("for the {}; {}", asker.name(), held_by(holders)));
+            }
+        }
+    }
+
+    fn check_connections(&mut self, view: &View) {
+        let situation = &view.situation;
+        let can_serve = |node: usize| situation.can_hold(node) && !situation.nodes[node].proxy_down.active;
+        // On a Ready node with its pod, a crash loop must move nothing, and no one else can see that the rules are gone.
+        let fails_unseen = |node: &usize| {
+            let state = &situation.nodes[*node];
+            state.proxy_down.active && !state.can_act() && !state.not_ready.active
+        };
+        // Agents and proxies learn of pods, Leases and conditions from the API server, and back off while it is away.
+        let mut outages = situation.nodes.iter().map(|node| node.off_api).chain([situation.api_down]);
+        let news_is_late = outages.any(|spell| spell.within(AFTERMATH));
+        let needs_news =
+            |node: &NodeState| !node.can_act() || node.proxy_down.within(AFTERMATH) || node.pod_moved.within(AFTERMATH);
+        if news_is_late && situation.nodes.iter().any(needs_news) {
+            return;
+        }
+        for (workload, address) in workloads::refusing(&self.soak.lab) {
+            let holders = view.holders(address);
+            if workload.nodes(situation).into_iter().any(can_serve) && !holders.iter().any(fails_unseen) {
+                self.note(Kind::Unreachable, address, held_by(holders));
             }
         }
     }
@@ -162,7 +188,7 @@ impl<'a> Checker<'a> {
             if let Some(squatter) = situation.foreign.get(&event.address.ip)
                 && event.added
                 && event.address.is_ours()
-                && !situation.nodes[node].off_link.within(AFTERMATH)
+                && !situation.link_faults(node).iter().any(|spell| spell.within(AFTERMATH))
                 && !situation.may_have_missed(node, squatter)
             {
                 self.note(Kind::ForeignBound, event.address.ip, format!("by {}", event.host));
@@ -216,9 +242,12 @@ impl<'a> Checker<'a> {
 }
 
 impl View {
-    /// The wanted addresses that belong to no one else.
+    /// The wanted addresses that belong to no one else, and that any node may hold.
     fn ours(&self) -> impl Iterator<Item = IpAddr> {
-        self.wanted.keys().copied().filter(|address| !self.situation.foreign.contains_key(address))
+        self.wanted
+            .keys()
+            .copied()
+            .filter(|address| !self.situation.foreign.contains_key(address) && !Workload::has_one_pod(*address))
     }
 
     fn holders(&self, address: IpAddr) -> &[usize] {

@@ -5,7 +5,7 @@
 use std::net::IpAddr;
 use std::time::Instant;
 
-use extip_lab::{Host, Lab, Value, json, path_of, try_run, v4, v6};
+use extip_lab::{Host, Lab, Node, ProxyMode, Value, Worker, json, path_of, pause, try_run, v4, v6};
 use fastrand::Rng;
 
 use crate::situation::{Situation, Squatter};
@@ -19,6 +19,12 @@ pub const FOREIGN_HOST_ADDRESSES: [IpAddr; 2] = [v4(50), v6(0x50)];
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     Kill(Target),
+    /// The agent is killed, and the only pod of a Service moves off its node.
+    KillAndMovePod(Target),
+    /// The agent, kube-proxy and its rules are gone, and the Node is not Ready.
+    KillAll(Target),
+    /// kube-proxy is killed, and its rules are deleted.
+    DeleteProxyRules(Target),
     Terminate(Target),
     Freeze(Target),
     Detach(Target),
@@ -27,6 +33,14 @@ pub enum Fault {
     CutFromApi(Target),
     /// Another program removes every address of extip's.
     Flush(Target),
+    /// It does so again and again.
+    KeepFlushing(Target),
+    ChangeMac(Target),
+    /// The node hears the link, and cannot send.
+    Mute(Target),
+    PauseSwitch,
+    /// A firewall on each node takes five echoes a second from the others.
+    LimitEchoes,
     /// The nodes whose bits are set, against the rest.
     Partition(u8),
     RestartApi,
@@ -47,6 +61,9 @@ pub enum Part {
     Agent(Target),
     Cables(Target),
     Addresses(Target),
+    Proxy(Target),
+    Mac(Target),
+    Firewalls,
     Switch,
     ControlPlane,
     Squatter,
@@ -55,7 +72,7 @@ pub enum Part {
 impl Fault {
     pub fn random(rng: &mut Rng, round: usize) -> Fault {
         let (any, mortal) = (Target(rng.usize(..NODES)), Target(rng.usize(VETERAN + 1..NODES)));
-        match rng.u8(..24) {
+        match rng.u8(..34) {
             0..3 => Fault::Kill(mortal),
             3 => Fault::Terminate(mortal),
             4..7 => Fault::Freeze(any),
@@ -70,6 +87,14 @@ impl Fault {
             19 => Fault::RestartEtcd,
             20 => Fault::FreezeEtcd,
             21 => Fault::Compact,
+            22..24 => Fault::KillAndMovePod(mortal),
+            24 => Fault::KillAll(mortal),
+            25..27 => Fault::DeleteProxyRules(any),
+            27 => Fault::KeepFlushing(any),
+            28 => Fault::ChangeMac(any),
+            29 => Fault::Mute(any),
+            30 => Fault::PauseSwitch,
+            31 => Fault::LimitEchoes,
             _ => Fault::Foreign(rng.bool().then_some(any), 60 + (round % 30) as u8),
         }
     }
@@ -77,10 +102,13 @@ impl Fault {
     pub fn part(self) -> Part {
         use Fault::*;
         match self {
-            Kill(node) | Terminate(node) | Freeze(node) => Part::Agent(node),
+            Kill(node) | KillAndMovePod(node) | KillAll(node) | Terminate(node) | Freeze(node) => Part::Agent(node),
             Detach(node) | LoseCarrier(node) | Vanish(node) | CutFromApi(node) => Part::Cables(node),
-            Flush(node) => Part::Addresses(node),
-            Partition(_) => Part::Switch,
+            Flush(node) | KeepFlushing(node) => Part::Addresses(node),
+            DeleteProxyRules(node) => Part::Proxy(node),
+            ChangeMac(node) => Part::Mac(node),
+            LimitEchoes => Part::Firewalls,
+            Partition(_) | Mute(_) | PauseSwitch => Part::Switch,
             RestartApi | FreezeApi | RestartEtcd | FreezeEtcd | Compact => Part::ControlPlane,
             Foreign(..) => Part::Squatter,
         }
@@ -91,7 +119,12 @@ impl Fault {
         let (lab, plane) = (&soak.lab, soak.lab.control_plane());
         let node = |Target(index)| &lab.nodes()[index];
         match self {
-            Fault::Kill(target) => node(target).agent().kill(),
+            Fault::Kill(target) | Fault::KillAndMovePod(target) => node(target).agent().kill(),
+            Fault::KillAll(target) => {
+                node(target).agent().kill();
+                delete_proxy_rules(node(target));
+            }
+            Fault::DeleteProxyRules(target) => delete_proxy_rules(node(target)),
             Fault::Terminate(target) => _ = node(target).agent().stop(),
             Fault::Freeze(target) => node(target).agent().freeze(),
             Fault::Detach(target) => node(target).detach(),
@@ -99,6 +132,23 @@ impl Fault {
             Fault::Vanish(target) => node(target).vanish(),
             Fault::CutFromApi(target) => node(target).cut_from_api(),
             Fault::Flush(target) => flush(node(target)),
+            Fault::KeepFlushing(target) => {
+                let host = Host::clone(node(target));
+                let remover = Worker::repeat(move || {
+                    flush(&host);
+                    pause(0.2);
+                });
+                soak.removers.lock().unwrap().insert(target.0, remover);
+            }
+            Fault::ChangeMac(target) => {
+                node(target).ip(&format!("link set eth0 address 02:00:00:00:ee:{:02x}", target.0))
+            }
+            Fault::Mute(target) => lab.drop_frames(&[format!("iifname {target:?}-eth0")]),
+            Fault::PauseSwitch => {
+                let ports = |way| (0..NODES).map(move |index| format!("{way} {:?}-eth0", Target(index)));
+                lab.drop_frames(&Vec::from_iter(ports("iifname").chain(ports("oifname"))));
+            }
+            Fault::LimitEchoes => lab.nodes().iter().for_each(|node| limit_echoes(lab, node)),
             Fault::Partition(bits) => {
                 let side = |set| (0..NODES).filter(move |index| (bits >> index & 1 == 1) == set);
                 let [one, other] = [true, false].map(|set| Vec::from_iter(side(set).map(|at| &**node(Target(at)))));
@@ -121,18 +171,23 @@ impl Fault {
         let (lab, plane) = (&soak.lab, soak.lab.control_plane());
         let node = |Target(index)| &lab.nodes()[index];
         match self {
-            Fault::Kill(target) | Fault::Terminate(target) => node(target).agent().spawn(),
+            Fault::Kill(target) | Fault::KillAndMovePod(target) | Fault::KillAll(target) | Fault::Terminate(target) => {
+                node(target).agent().spawn()
+            }
             Fault::Freeze(target) => node(target).agent().thaw(),
             Fault::Detach(target) => node(target).attach(),
             Fault::LoseCarrier(target) => node(target).regain_carrier(),
             Fault::Vanish(target) => node(target).reappear(),
             Fault::CutFromApi(target) => node(target).reconnect_to_api(),
-            Fault::Partition(_) => lab.heal(),
+            Fault::KeepFlushing(target) => drop(soak.removers.lock().unwrap().remove(&target.0)),
+            Fault::ChangeMac(target) => node(target).ip(&format!("link set eth0 address {}", node(target).mac())),
+            Fault::LimitEchoes => lab.nodes().iter().for_each(|node| _ = node.sh("nft delete table inet firewall")),
+            Fault::Partition(_) | Fault::Mute(_) | Fault::PauseSwitch => lab.heal(),
             Fault::RestartApi => plane.start(),
             Fault::FreezeApi => plane.thaw(),
             Fault::RestartEtcd => plane.start_etcd(),
             Fault::FreezeEtcd => plane.thaw_etcd(),
-            Fault::Flush(_) | Fault::Compact => {}
+            Fault::Flush(_) | Fault::DeleteProxyRules(_) | Fault::Compact => {}
             Fault::Foreign(_, number) => {
                 write_aside(lab, "DELETE", lab.service(&format!("foreign-{number}")).to_json())
             }
@@ -156,7 +211,18 @@ impl Fault {
         let situation = &mut *soak.situation.lock().unwrap();
         situation.history.push((Instant::now(), format!("{} {self:?}", if active { "begin" } else { "end" })));
         match self {
-            Fault::Kill(Target(node)) | Fault::Terminate(Target(node)) => {
+            Fault::KillAndMovePod(Target(node)) => situation.nodes[node].pod_moved.set(active),
+            Fault::KillAll(Target(node)) => situation.nodes[node].not_ready.set(active),
+            _ => {}
+        }
+        if let (Fault::KillAll(Target(node)) | Fault::DeleteProxyRules(Target(node)), true) = (self, active) {
+            situation.nodes[node].proxy_down.set(true);
+        }
+        match self {
+            Fault::Kill(Target(node))
+            | Fault::KillAndMovePod(Target(node))
+            | Fault::KillAll(Target(node))
+            | Fault::Terminate(Target(node)) => {
                 situation.nodes[node].uninformed = !active && !situation.reaches_api(node);
                 situation.nodes[node].agent_down.set(active);
             }
@@ -170,6 +236,10 @@ impl Fault {
             }
             Fault::CutFromApi(Target(node)) => situation.nodes[node].off_api.set(active),
             Fault::Flush(Target(node)) => situation.nodes[node].flushed.set(active),
+            Fault::KeepFlushing(Target(node)) => situation.nodes[node].removing.set(active),
+            Fault::ChangeMac(Target(node)) => situation.nodes[node].mac_changed.set(active),
+            Fault::Mute(Target(node)) => situation.nodes[node].mute.set(active),
+            Fault::PauseSwitch => situation.switch_paused.set(active),
             Fault::Partition(bits) => {
                 situation.nodes.iter_mut().enumerate().for_each(|(index, node)| node.side = bits >> index & 1 == 1);
                 situation.partition.set(active);
@@ -177,7 +247,7 @@ impl Fault {
             Fault::RestartApi | Fault::FreezeApi | Fault::RestartEtcd | Fault::FreezeEtcd => {
                 situation.api_down.set(active);
             }
-            Fault::Compact | Fault::Foreign(..) => {}
+            Fault::DeleteProxyRules(_) | Fault::LimitEchoes | Fault::Compact | Fault::Foreign(..) => {}
         }
         for node in 0..NODES {
             // An agent that had only just started when the outage began has seen nothing either.
@@ -197,6 +267,37 @@ impl std::fmt::Debug for Target {
 pub fn settle_squatters(lab: &Lab, situation: &mut Situation) {
     squat(lab, None, FOREIGN_HOST_ADDRESSES, situation);
     lab.service("foreign").external_ips(FOREIGN_HOST_ADDRESSES).apply();
+}
+
+/// Once a round's other faults have ended, because kube-proxy does not start without the API server.
+pub fn restart_proxies(soak: &Soak) {
+    for (index, node) in soak.lab.nodes().iter().enumerate() {
+        if soak.situation.lock().unwrap().nodes[index].proxy_down.active {
+            node.start_kube_proxy(ProxyMode::Newest);
+            soak.situation.lock().unwrap().nodes[index].proxy_down.set(false);
+        }
+    }
+}
+
+/// In either of its modes.
+fn delete_proxy_rules(node: &Node) {
+    node.stop_kube_proxy();
+    for (family, iptables) in [("ip", "iptables"), ("ip6", "ip6tables")] {
+        node.sh(&format!("nft delete table {family} kube-proxy 2>/dev/null || {iptables} -t nat -F"));
+    }
+}
+
+/// The checker's own echoes pass.
+fn limit_echoes(lab: &Lab, node: &Node) {
+    let (first, last) = (lab.node(1), lab.node(NODES));
+    let (v4, v6) = (format!("{}-{}", first.ipv4(), last.ipv4()), format!("{}-{}", first.ipv6(), last.ipv6()));
+    node.sh(&format!(
+        "nft 'add table inet firewall
+        add limit inet firewall echo {{ rate over 5/second; }}
+        add chain inet firewall input {{ type filter hook input priority 0; }}
+        add rule inet firewall input ip saddr {v4} icmp type echo-request limit name echo drop
+        add rule inet firewall input ip6 saddr {v6} icmpv6 type echo-request limit name echo drop'"
+    ));
 }
 
 fn foreign_addresses(number: u8) -> [IpAddr; 2] {

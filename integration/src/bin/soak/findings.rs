@@ -18,6 +18,8 @@ pub enum Kind {
     NeverServed,
     /// It has a holder, and does not answer.
     Unanswered,
+    /// A node could serve it, and the client cannot connect to its Service.
+    Unreachable,
     Leak,
     NeedlessMove,
     /// Bound, however briefly, by a node that could hear its owner.
@@ -47,7 +49,7 @@ pub struct Findings {
 impl Kind {
     fn bound(self) -> Duration {
         match self {
-            Kind::Duplicate | Kind::Unserved | Kind::Unanswered | Kind::ForeignKept => ON_THE_LINK,
+            Kind::Duplicate | Kind::Unserved | Kind::Unanswered | Kind::Unreachable | Kind::ForeignKept => ON_THE_LINK,
             Kind::NeverServed | Kind::Leak | Kind::Unassigned => THROUGH_THE_API,
             // A second look rules out a race with the fault that explains it.
             Kind::ForeignRemoved | Kind::AgentExited => Duration::from_secs(1),

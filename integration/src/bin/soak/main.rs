@@ -11,14 +11,16 @@ mod sabotage;
 mod services;
 mod situation;
 mod storm;
+mod workloads;
 
+use std::collections::HashMap;
 use std::process::{ExitCode, exit};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use extip_lab::{Lab, isolate, pause};
+use extip_lab::{Lab, ProxyMode, Worker, isolate, pause};
 use fastrand::Rng;
 
 use crate::checker::Checker;
@@ -26,6 +28,7 @@ use crate::churn::Churn;
 use crate::findings::Findings;
 use crate::services::Services;
 use crate::situation::Situation;
+use crate::workloads::{BACKEND_PORT, Kubelets, Workload};
 
 const USAGE: &str = "usage: scripts/soak [DURATION] [SEED]   such as 90s, 10m or 1h (the default)
        scripts/soak --sabotage           shows that each check can fire";
@@ -36,6 +39,8 @@ const AGENT_FLAGS: [&str; 1] = ["--address-lifetime=30s"];
 
 /// What the threads share. None holds two of these locks at once.
 pub struct Soak {
+    /// By node, the threads that keep removing its addresses.
+    removers: Mutex<HashMap<usize, Worker>>,
     lab: Lab,
     situation: Mutex<Situation>,
     services: Arc<Mutex<Services>>,
@@ -70,15 +75,27 @@ impl Soak {
         let mut churn = Churn::populate(&lab, services, Rng::with_seed(!seed));
         let mut situation = Situation::new(NODES);
         faults::settle_squatters(&lab, &mut situation);
+        Workload::all().for_each(|workload| workload.create(&lab, &situation));
+        let _backends = Vec::from_iter(lab.nodes().iter().map(|node| node.serve_http(BACKEND_PORT)));
+        lab.nodes().iter().for_each(|node| node.start_kube_proxy(ProxyMode::Newest));
         lab.start_agents();
         let services = Services::follow(lab.api().clone());
         let findings = Findings::new(haste).into();
-        let soak = &Soak { lab, situation: situation.into(), services, findings, over: false.into() };
+        let soak = &Soak {
+            removers: Mutex::default(),
+            lab,
+            situation: situation.into(),
+            services,
+            findings,
+            over: false.into(),
+        };
 
         let passed = thread::scope(|scope| {
             let mut checker = Checker::new(soak);
             scope.spawn(move || soak.repeat(2.0, || checker.check()));
             scope.spawn(move || soak.repeat(1.0, || churn.step(&soak.lab)));
+            let mut kubelets = Kubelets::default();
+            scope.spawn(move || soak.repeat(0.5, || kubelets.step(soak)));
             let _end = End(soak);
             drive(soak)
         });

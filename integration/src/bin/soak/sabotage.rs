@@ -26,6 +26,7 @@ pub fn run(soak: &Soak) -> bool {
     lab.partition(&nodes[..2], &nodes[2..]);
     lab.partition(&nodes, &[lab.client()]);
     expect(&[Kind::ForeignRemoved, Kind::ForeignBound, Kind::ForeignKept, Kind::Duplicate, Kind::Unanswered]);
+    expect(&[Kind::Unreachable]);
     lab.heal();
     expect(&[Kind::NeedlessMove]);
 

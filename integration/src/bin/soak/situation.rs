@@ -12,6 +12,7 @@ pub struct Situation {
     pub nodes: Vec<NodeState>,
     pub api_down: Spell,
     pub partition: Spell,
+    pub switch_paused: Spell,
     /// Addresses that belong to others, though a Service names them.
     pub foreign: BTreeMap<IpAddr, Squatter>,
     pub history: Vec<(Instant, String)>,
@@ -25,7 +26,17 @@ pub struct NodeState {
     pub uninformed: bool,
     pub off_link: Spell,
     pub off_api: Spell,
+    /// It hears the link, and nothing that it sends arrives.
+    pub mute: Spell,
     pub flushed: Spell,
+    /// Another program removes its addresses as fast as they come.
+    pub removing: Spell,
+    /// kube-proxy is dead, and its rules are gone.
+    pub proxy_down: Spell,
+    pub not_ready: Spell,
+    /// The only pod of its Service runs elsewhere.
+    pub pod_moved: Spell,
+    pub mac_changed: Spell,
     /// Its side of a partition.
     pub side: bool,
 }
@@ -71,13 +82,22 @@ impl Situation {
             nodes: vec![NodeState::default(); nodes],
             api_down: Spell::default(),
             partition: Spell::default(),
+            switch_paused: Spell::default(),
             foreign: BTreeMap::new(),
             history: Vec::new(),
         }
     }
 
     pub fn is_on_link(&self, node: usize) -> bool {
-        !self.nodes[node].off_link.active
+        !self.link_faults(node).iter().any(|spell| spell.active)
+    }
+
+    pub fn link_faults(&self, node: usize) -> [Spell; 3] {
+        [self.nodes[node].off_link, self.nodes[node].mute, self.switch_paused]
+    }
+
+    pub fn can_hold(&self, node: usize) -> bool {
+        self.nodes[node].can_act() && self.is_on_link(node) && !self.nodes[node].removing.active
     }
 
     pub fn hear_each_other(&self, one: usize, other: usize) -> bool {
@@ -98,16 +118,18 @@ impl Situation {
         !(0..self.nodes.len()).all(|node| self.reaches_api(node))
     }
 
-    /// A fault gave this node a cause to lose or to take addresses. Losing the API server is none.
+    /// A fault gave this node a cause to lose or to take addresses. Losing the API server is none, nor is a pause of
+    /// the switch or a limit on echoes.
     pub fn was_disturbed(&self, node: usize, span: Duration) -> bool {
         let state = &self.nodes[node];
-        [state.agent_down, state.off_link, state.flushed, self.partition].iter().any(|spell| spell.within(span))
+        let on_the_node = [state.agent_down, state.flushed, state.removing, state.proxy_down, state.mac_changed];
+        on_the_node.iter().chain(&[state.off_link, state.mute, self.partition]).any(|spell| spell.within(span))
     }
 
     /// This node may have found the address silent, as it could not hear the node that has it.
     pub fn may_have_missed(&self, node: usize, squatter: &Squatter) -> bool {
         squatter.node.is_some_and(|owner| {
-            let spells = [self.partition, self.nodes[owner].off_link, self.nodes[node].off_link];
+            let spells = [&[self.partition][..], &self.link_faults(owner), &self.link_faults(node)].concat();
             spells.iter().any(|spell| spell.since(squatter.since))
         })
     }

@@ -6,7 +6,7 @@ use extip_lab::pause;
 use fastrand::Rng;
 
 use crate::Soak;
-use crate::faults::Fault;
+use crate::faults::{self, Fault};
 
 const CALM: Duration = Duration::from_secs(12);
 
@@ -28,6 +28,7 @@ pub fn run(soak: &Soak, duration: Duration, mut rng: Rng) -> usize {
             now = step.at;
             if step.begins { step.fault.begin(soak) } else { step.fault.end(soak) }
         }
+        faults::restart_proxies(soak);
         soak.wait_for_calm(CALM);
         steps.iter().filter(|step| step.begins).for_each(|step| step.fault.clear_away(soak));
         // An agent that ended by itself has been reported.
