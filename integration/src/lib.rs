@@ -22,6 +22,7 @@ mod pools;
 mod process;
 mod receiver;
 mod recorder;
+mod slow_host;
 mod steady;
 mod traffic;
 mod wait;

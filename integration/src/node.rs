@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::ops::Deref;
+use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -99,13 +100,19 @@ impl Node {
     /// Starts the real kube-proxy, and waits until it is healthy.
     #[track_caller]
     pub fn start_kube_proxy(&self, mode: ProxyMode) {
+        self.start_kube_proxy_as(&self.api.admin_kubeconfig(), mode);
+    }
+
+    /// With other credentials. It is healthy even if they do not let it list Services.
+    #[track_caller]
+    pub fn start_kube_proxy_as(&self, kubeconfig: &Path, mode: ProxyMode) {
         let mode = match mode {
             ProxyMode::Newest if self.api.minor_version() >= 31 => ProxyMode::Nftables,
             ProxyMode::Newest => ProxyMode::Iptables,
             named => named,
         };
         let mut command = self.command("kube-proxy");
-        command.arg("--kubeconfig").arg(self.api.admin_kubeconfig());
+        command.arg("--kubeconfig").arg(kubeconfig);
         command.arg(format!("--proxy-mode={mode:?}").to_lowercase());
         command.args(matches!(mode, ProxyMode::Ipvs).then_some("--ipvs-strict-arp"));
         command.args(["--hostname-override", self.name()]);

@@ -126,12 +126,12 @@ impl Host {
     }
 }
 
-fn packet_socket(ether_type: u16) -> Socket {
+pub(crate) fn packet_socket(ether_type: u16) -> Socket {
     let protocol = Protocol::from(i32::from(ether_type.to_be()));
     Socket::new(Domain::PACKET, Type::RAW, Some(protocol)).expect("a packet socket")
 }
 
-fn parse(frame: &[u8]) -> Option<Payload> {
+pub(crate) fn parse(frame: &[u8]) -> Option<Payload> {
     let packet = frame.get(14..)?;
     let address = |at: usize, length: usize| parse_ip(packet.get(at..at + length)?);
     Some(match (&frame[12..14], packet.get(6..10)?) {

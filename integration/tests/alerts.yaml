@@ -27,7 +27,7 @@ tests:
         eval_time: 26m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "Addresses that no node holds: 1. Run extip status."}
+            exp_annotations: {summary: "Addresses that no node serves: 1. Run extip status."}
       - {alertname: ExtipBindFailing, eval_time: 12m}
       - alertname: ExtipBindFailing
         eval_time: 16m
@@ -46,7 +46,7 @@ tests:
         eval_time: 11m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "Addresses that no node holds: 2. Run extip status."}
+            exp_annotations: {summary: "Addresses that no node serves: 2. Run extip status."}
 
   - interval: 1m
     input_series:
@@ -120,3 +120,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Webhooks were given up on, so their receiver is out of date."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'extip_forwarding{node="n1"}', values: 1 0 1 1 0+0x9}
+      - {series: 'extip_addresses{node="n1",state="Duplicate"}', values: 0 1 0 0 1+0x9}
+    alert_rule_test:
+      - {alertname: ExtipNotForwarding, eval_time: 3m}
+      - alertname: ExtipNotForwarding
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1}
+            exp_annotations: {summary: "n1 does not forward Services' traffic. Check kube-proxy, or what replaces it, there."}
+      - {alertname: ExtipAddressDuplicate, eval_time: 3m}
+      - alertname: ExtipAddressDuplicate
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, state: Duplicate}
+            exp_annotations: {summary: "n1 holds addresses that another node holds too. Run extip status."}

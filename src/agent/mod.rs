@@ -2,6 +2,7 @@
 
 mod background;
 mod event_loop;
+mod forwarding;
 mod heap;
 mod journal;
 mod leadership;

@@ -1,13 +1,17 @@
 //! Joins the observer, the metrics and the probes to the rest of the agent.
 
-use std::time::Instant;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
 
 use tokio::sync::mpsc;
 
 use super::{background::Background, pipeline::Pipeline, setup::Setup, watches::Watches};
 use crate::{
+    claims::{fails_to_forward, summarise},
     kubernetes::store::{Change, Kind},
-    model::Name,
+    model::{Name, report::Forwarding, state::State},
     observe::{
         Dispatcher, Observer, ObserverView,
         metrics::{Metrics, Snapshot},
@@ -88,15 +92,47 @@ impl Monitoring {
 
     fn snapshot(&self, pipeline: &Pipeline, leads: bool) -> Snapshot {
         let pools = pipeline.cluster.all_pools().filter_map(|pool| Some((&pool.name, pool.status.as_ref()?)));
+        let forwards = forwards(pipeline);
         Snapshot {
             ready: pipeline.is_synced(),
             leads,
-            addresses: pipeline.placement.view().count_by_state(),
+            addresses: count_by_state(pipeline, forwards),
+            forwards,
             peers_alive: pipeline.placement.view().peers_alive(),
             pools: pools.map(|(name, status)| (name.clone(), status.used as f64, status.free as f64)).collect(),
             webhooks: self.observer.as_ref().map(Observer::deliveries).unwrap_or_default(),
         }
     }
+}
+
+fn forwards(pipeline: &Pipeline) -> Option<bool> {
+    let verdict = pipeline.forwarding?;
+    let fails = fails_to_forward(&pipeline.cluster, verdict, |node| pipeline.placement.view().agent_runs(node));
+    (fails || verdict == Forwarding::Works).then_some(!fails)
+}
+
+/// As in `extip status`, an address counts as held only if no other node holds it too, and this one forwards.
+fn count_by_state(pipeline: &Pipeline, forwards: Option<bool>) -> BTreeMap<State, usize> {
+    let (cluster, placement) = (&pipeline.cluster, pipeline.placement.view());
+    let mut counts = placement.count_by_state();
+    let entries = cluster.reports.iter().flat_map(|(_, published)| published.report.entries());
+    let suspects = BTreeSet::from_iter(entries.filter(|entry| entry.status.duplicate).map(|entry| entry.address));
+    let is_duplicate =
+        |address| summarise(cluster, address, |node| placement.agent_runs(node)).state == State::Duplicate;
+    let duplicates =
+        suspects.into_iter().filter(|address| placement.binding(*address).is_some() && is_duplicate(*address));
+    let mut recount = |from, to, most: usize| {
+        let left = counts.entry(from).or_default();
+        let moved = most.min(*left);
+        *left -= moved;
+        *counts.entry(to).or_default() += moved;
+    };
+    recount(State::Held, State::Duplicate, duplicates.count());
+    if forwards == Some(false) {
+        recount(State::Held, State::NotForwarding, usize::MAX);
+        recount(State::Offered, State::NotForwarding, usize::MAX);
+    }
+    counts
 }
 
 fn with_view<T>(pipeline: &Pipeline, look: impl FnOnce(&ObserverView) -> T) -> T {

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
 use tracing::info;
 
 use super::{
-    background::Background, event_loop::Agent, heap, journal::Journal, leadership::Leadership, monitoring::Monitoring,
-    pipeline::Pipeline, reporter::Reporter, setup::Setup, surroundings, turn::Turns, watches::Watches,
+    background::Background, event_loop::Agent, forwarding, heap, journal::Journal, leadership::Leadership,
+    monitoring::Monitoring, pipeline::Pipeline, reporter::Reporter, setup::Setup, surroundings, turn::Turns,
+    watches::Watches,
 };
 use crate::{
     claims::AddressFilter,
@@ -63,7 +67,9 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
     }
     let (fact_sender, facts) = mpsc::channel(4);
     background.keep("kube-proxy's health", surroundings::follow_proxy(fact_sender.clone()));
-    background.keep("the API server's addresses", surroundings::follow_api_server(api.clone(), fact_sender));
+    let (listed, endpoints) = watch::channel(None);
+    background.keep("the forwarding check", forwarding::follow(api.clone(), endpoints, fact_sender.clone()));
+    background.keep("the API server's addresses", surroundings::follow_api_server(api.clone(), listed, fact_sender));
     let publisher = (!flags.dry_run).then(|| Publisher {
         api: api.clone(),
         namespace: namespace.clone(),

@@ -1,8 +1,9 @@
 //! Two facts that no watch supplies: whether kube-proxy is healthy here, and the API server's addresses.
 
 use std::{
+    collections::BTreeSet,
     mem::{replace, take},
-    net::{IpAddr, Ipv4Addr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     time::Duration,
 };
 
@@ -11,14 +12,14 @@ use k8s_openapi::{List, api::discovery::v1::EndpointSlice};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpStream, lookup_host},
-    sync::mpsc,
+    sync::{mpsc, watch},
     time::{Instant, sleep, timeout},
 };
 use tracing::warn;
 
 use crate::{
     kubernetes::client::{Api, escape},
-    model::address::parse_address,
+    model::{address::parse_address, report::Forwarding},
     support::backoff::Attempts,
 };
 
@@ -32,15 +33,19 @@ const API_SERVER_ENDPOINTS: &str = "/apis/discovery.k8s.io/v1/namespaces/default
 #[derive(Debug)]
 pub enum Fact {
     ProxyHealthy(bool),
+    Forwarding(Forwarding),
     /// Replaces the addresses sent before.
     ApiServer(Vec<IpAddr>),
 }
+
+/// Where the API servers listen, sorted. Unset until one has responded, and empty if we may not know.
+pub type ApiEndpoints = Option<Vec<SocketAddr>>;
 
 pub async fn follow_proxy(facts: mpsc::Sender<Fact>) {
     let mut told = None;
     loop {
         // One miss may be our own stall.
-        let healthy = proxy_is_healthy().await || (told == Some(true) && proxy_is_healthy().await);
+        let healthy = proxy_health().await == Some(true) || (told == Some(true) && proxy_health().await == Some(true));
         if told.replace(healthy) != Some(healthy) && facts.send(Fact::ProxyHealthy(healthy)).await.is_err() {
             return;
         }
@@ -50,7 +55,7 @@ pub async fn follow_proxy(facts: mpsc::Sender<Fact>) {
 
 /// In a pod the URL names a cluster IP, so the addresses behind it are looked up too, if we may.
 /// The agent binds nothing until the first `Fact::ApiServer`, which is sent only once the server has responded.
-pub async fn follow_api_server(api: Api, facts: mpsc::Sender<Fact>) {
+pub async fn follow_api_server(api: Api, endpoints: watch::Sender<ApiEndpoints>, facts: mpsc::Sender<Fact>) {
     let host = api.url().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
     let mut failures = Attempts::new(FIRST_PAUSE, Duration::from_secs(10));
     let mut refusals = Attempts::new(FIRST_PAUSE, REFRESH);
@@ -68,9 +73,9 @@ pub async fn follow_api_server(api: Api, facts: mpsc::Sender<Fact>) {
         }
         let is_known = match &listed {
             Ok(list) => {
-                let endpoints = list.items.iter().flat_map(|slice| &slice.endpoints);
-                let addresses = endpoints.flat_map(|endpoint| &endpoint.addresses);
-                let addresses: Vec<IpAddr> = addresses.filter_map(|address| parse_address(address).ok()).collect();
+                let addresses: Vec<IpAddr> = list.items.iter().flat_map(addresses_of).collect();
+                let sockets: BTreeSet<SocketAddr> = list.items.iter().flat_map(sockets_of).collect();
+                endpoints.send_replace(Some(Vec::from_iter(sockets)));
                 if !addresses.is_empty() {
                     behind = addresses;
                 }
@@ -88,6 +93,7 @@ pub async fn follow_api_server(api: Api, facts: mpsc::Sender<Fact>) {
             }
         };
         if is_known {
+            endpoints.send_modify(|known| _ = known.get_or_insert_default());
             if facts.send(Fact::ApiServer([&named[..], &behind].concat())).await.is_err() {
                 return;
             }
@@ -109,6 +115,16 @@ pub async fn follow_api_server(api: Api, facts: mpsc::Sender<Fact>) {
     }
 }
 
+fn addresses_of(slice: &EndpointSlice) -> impl Iterator<Item = IpAddr> {
+    let addresses = slice.endpoints.iter().flat_map(|endpoint| &endpoint.addresses);
+    addresses.filter_map(|address| parse_address(address).ok())
+}
+
+fn sockets_of(slice: &EndpointSlice) -> impl Iterator<Item = SocketAddr> {
+    let port = slice.ports.iter().flatten().find_map(|port| u16::try_from(port.port?).ok());
+    addresses_of(slice).filter_map(move |address| Some(SocketAddr::new(address, port?)))
+}
+
 /// Returns when the API server's endpoints change, with `Some(true)`, or when the watch ends in any other way.
 async fn next_change(api: &Api, version: String) -> Option<bool> {
     let path = format!("{API_SERVER_ENDPOINTS}&watch=true&resourceVersion={}", escape(&version));
@@ -116,7 +132,8 @@ async fn next_change(api: &Api, version: String) -> Option<bool> {
     Some(!event.starts_with(br#"{"type":"ERROR""#))
 }
 
-async fn proxy_is_healthy() -> bool {
+/// Unset if no proxy answers on the health port.
+pub async fn proxy_health() -> Option<bool> {
     let ask = async {
         let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, PROXY_HEALTH_PORT)).await?;
         stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
@@ -124,7 +141,7 @@ async fn proxy_is_healthy() -> bool {
         stream.take(1_024).read_to_end(&mut answer).await?;
         std::io::Result::Ok(answer.get(8..13) == Some(b" 200 "))
     };
-    matches!(timeout(TIMEOUT, ask).await, Ok(Ok(true)))
+    timeout(TIMEOUT, ask).await.ok()?.ok()
 }
 
 #[cfg(test)]
@@ -159,7 +176,7 @@ mod tests {
 
     async fn told_after(answers: &[(u16, &'static str)]) -> Vec<Vec<String>> {
         let ((api, mut calls), (sender, mut facts)) = (Api::fake(), mpsc::channel(16));
-        tokio::spawn(follow_api_server(api, sender));
+        tokio::spawn(follow_api_server(api, watch::Sender::new(None), sender));
         for &(code, body) in answers {
             timeout(Duration::from_secs(10), calls.recv()).await.expect("another request").unwrap().answer(code, body);
         }

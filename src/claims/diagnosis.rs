@@ -59,6 +59,21 @@ pub fn no_subnet_fix(address: IpAddr) -> &'static str {
     }
 }
 
+/// For `Duplicate` and `NotForwarding`, the rest of a sentence whose subject is the address.
+pub fn holder_fault(cluster: &Cluster, summary: &Summary, agent_runs: impl Fn(&Name) -> bool) -> Option<String> {
+    let names = |nodes: Vec<&Name>| Vec::from_iter(nodes.into_iter().map(|node| &**node)).join(" and ");
+    match summary.state {
+        State::Duplicate => {
+            Some(format!("is held by {} at once", names([&summary.holders[..], &summary.duplicates].concat())))
+        }
+        State::NotForwarding => {
+            let nodes = names(summary.not_forwarding(cluster, agent_runs).collect());
+            Some(format!("is held by {nodes}, where Services' traffic is not forwarded"))
+        }
+        _ => None,
+    }
+}
+
 /// What to do about whatever else answers for an address, given a status that is `InUse`, or `Held` with a conflict.
 pub fn conflict_fix(cluster: &Cluster, address: IpAddr, status: &Status) -> String {
     let mac = status.detail.as_deref().and_then(|detail| detail.parse::<Mac>().ok());

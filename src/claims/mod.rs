@@ -15,4 +15,4 @@ pub use index::{Claims, claimed_by};
 pub use ports::open_ports;
 pub use replies::replies;
 pub use requirements::{cached_rules, pool_rules, rules};
-pub use summary::{Summary, summarise};
+pub use summary::{Summary, fails_to_forward, summarise};

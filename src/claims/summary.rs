@@ -4,7 +4,11 @@ use std::{cmp::Reverse, net::IpAddr};
 
 use crate::{
     kubernetes::store::Cluster,
-    model::{Name, report::Entry, state::State},
+    model::{
+        Name,
+        report::{Entry, Forwarding},
+        state::State,
+    },
 };
 
 #[derive(Debug)]
@@ -12,6 +16,8 @@ pub struct Summary<'a> {
     pub state: State,
     /// One node, or all that hold an every-node address, by name. Empty if it is not served.
     pub holders: Vec<&'a Name>,
+    /// For `Duplicate`, the nodes that hold it besides the one with the best claim.
+    pub duplicates: Vec<&'a Name>,
     /// The report that `state` comes from, and whose it is. Unset for `Pending`.
     pub source: Option<(&'a Name, Entry<'a>)>,
 }
@@ -34,13 +40,47 @@ pub fn summarise(cluster: &Cluster, address: IpAddr, agent_runs: impl Fn(&Name) 
         _ => refusal.or(holder),
     };
     let Some((node, entry, _)) = source else {
-        return Summary { state: State::Pending, holders: Vec::new(), source: None };
+        return Summary { state: State::Pending, holders: Vec::new(), duplicates: Vec::new(), source: None };
     };
     let holders = match entry.status {
         status if !status.state.is_held() => Vec::new(),
-        status if status.every_node => holding.map(|(node, ..)| node).collect(),
+        status if status.every_node => holding.clone().map(|(node, ..)| node).collect(),
         _ => vec![node],
     };
-    let state = if agent_runs(node) { entry.status.state } else { State::AgentDown };
-    Summary { state, holders, source: Some((node, entry)) }
+    // A node that has just died still has its claim. Only one that has seen the other claim is known to be alive.
+    let is_duplicate = |claim: &Entry| claim.status.duplicate || entry.status.duplicate;
+    let others = holding.filter(|(other, claim, _)| *other != node && agent_runs(other) && is_duplicate(claim));
+    let duplicates = Vec::from_iter(others.map(|(other, ..)| other).filter(|_| agent_runs(node)));
+    let mut summary = Summary { state: entry.status.state, holders, duplicates, source: Some((node, entry)) };
+    if !agent_runs(node) {
+        summary.state = State::AgentDown;
+    } else if !summary.duplicates.is_empty() {
+        summary.state = State::Duplicate;
+    } else if summary.not_forwarding(cluster, &agent_runs).next().is_some() {
+        summary.state = State::NotForwarding;
+    }
+    summary
+}
+
+impl<'a> Summary<'a> {
+    /// The holders that do not forward Services' traffic.
+    pub fn not_forwarding(
+        &self,
+        cluster: &Cluster,
+        agent_runs: impl Fn(&Name) -> bool,
+    ) -> impl Iterator<Item = &'a Name> {
+        self.holders.iter().copied().filter(move |node| {
+            let verdict = cluster.reports.get(*node).map(|published| published.report.profile.forwarding);
+            agent_runs(node) && verdict.is_some_and(|verdict| fails_to_forward(cluster, verdict, &agent_runs))
+        })
+    }
+}
+
+/// Whether a node's verdict is a fault. A missing proxy is one only if another node has a proxy, because extip is also
+/// used without any.
+pub fn fails_to_forward(cluster: &Cluster, verdict: Forwarding, agent_runs: impl Fn(&Name) -> bool) -> bool {
+    let mut peers = cluster.reports.iter().filter(|(node, _)| agent_runs(node));
+    verdict == Forwarding::Broken
+        || (verdict == Forwarding::NoProxy
+            && peers.any(|(_, peer)| matches!(peer.report.profile.forwarding, Forwarding::Works | Forwarding::Broken)))
 }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use super::{
     inventory::{Freed, Inventory},
     ledger::WriteLedger,
+    provisional::ProvisionalAddresses,
     sharing::{Clash, clash},
     troubles,
 };
@@ -30,6 +31,7 @@ pub struct Choice<'a> {
     pub inventory: &'a mut Inventory,
     pub ledger: &'a WriteLedger,
     pub freed: &'a Freed,
+    pub provisional: &'a ProvisionalAddresses,
 }
 
 impl<'a> Choice<'a> {

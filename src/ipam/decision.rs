@@ -1,4 +1,5 @@
-//! Decides what one Service's status should say. It changes an address only at the owner's request.
+//! Decides what one Service's status should say. It changes an address only at the owner's request, or if one that
+//! was just picked is a foreign host's.
 
 use std::net::IpAddr;
 
@@ -71,6 +72,10 @@ impl Choice<'_> {
                 own.clone()
             }
         };
+        for given_up in own.iter().filter(|old| grants.iter().all(|grant| grant.address != old.address)) {
+            let host = self.provisional.foreign_host(given_up.address);
+            decision.troubles.extend(host.map(|host| troubles::replaced(given_up.address, host)));
+        }
         for grant in &mut grants {
             if own.iter().any(|kept| kept.address == grant.address) {
                 self.review(grant, decision);
@@ -103,7 +108,10 @@ impl Choice<'_> {
             }
             let of_family = || own.iter().filter(|grant| Family::of(grant.address) == family);
             if grants.len() == before {
-                grants.extend(of_family().filter(|grant| !self.asks_to_leave(grant)).cloned());
+                let stays = |grant: &&Grant| {
+                    !self.asks_to_leave(grant) && self.provisional.foreign_host(grant.address).is_none()
+                };
+                grants.extend(of_family().filter(stays).cloned());
             }
             if grants.len() == before {
                 let beside = grants.first().or(own.first()).map(|grant| grant.pool.clone());

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use crate::{
     kubernetes::store::Cluster,
-    model::{Name, network::Link},
+    model::{Name, mac::Mac, network::Link},
 };
 
 pub type Exclusions = BTreeMap<IpAddr, Exclusion>;
@@ -17,6 +17,8 @@ pub enum Exclusion {
     Gateway,
     SubnetEnd,
     ApiServer,
+    /// It replies too late for the allocator's probe.
+    ForeignHost(Mac),
 }
 
 /// Reads the Nodes, every agent's report, and our own links, which no report may have yet.
@@ -47,6 +49,7 @@ impl fmt::Display for Exclusion {
         match self {
             Exclusion::Node(node) => write!(out, "the address of node {node}"),
             Exclusion::Interface(node) => write!(out, "already on an interface of node {node}"),
+            Exclusion::ForeignHost(mac) => write!(out, "in use by {mac}, which answers for it"),
             Exclusion::Gateway => out.write_str("the default gateway"),
             Exclusion::SubnetEnd => out.write_str("its subnet's network or broadcast address"),
             Exclusion::ApiServer => out.write_str("the API server's address"),

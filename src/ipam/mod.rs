@@ -9,6 +9,7 @@ mod decision;
 mod excluded;
 mod inventory;
 mod ledger;
+mod provisional;
 mod sharing;
 mod term;
 mod troubles;

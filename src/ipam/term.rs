@@ -13,6 +13,7 @@ use super::{
     excluded,
     inventory::{Freed, Inventory},
     ledger::{Intent, StatusWriteResult, WriteLedger},
+    provisional::ProvisionalAddresses,
     sharing::sharing_of,
     troubles,
     work_queue::WorkQueue,
@@ -41,6 +42,7 @@ pub struct LeaderTerm {
     inventory: Inventory,
     queue: WorkQueue,
     contended: ContendedServices,
+    provisional: ProvisionalAddresses,
     /// True while the inventory matches the store. When false, it is rebuilt and every Service is queued.
     indexed: bool,
     exclusions_known: bool,
@@ -80,8 +82,13 @@ impl LeaderTerm {
             Change::Namespace => self.queue.retry_unmet(),
             Change::Node(_) => self.network_changed(),
             Change::Report { node, old } => {
-                let new = cluster.reports.get(node).map(|published| &published.report.profile.links);
-                self.exclusions_known &= new == old.as_ref().map(|old| &old.profile.links);
+                let new = cluster.reports.get(node).map(|published| &published.report);
+                self.exclusions_known &=
+                    new.map(|new| &new.profile.links) == old.as_ref().map(|old| &old.profile.links);
+                if !self.provisional.is_empty() {
+                    let (old, new) = (old.clone().unwrap_or_default(), new.cloned().unwrap_or_default());
+                    old.differences(&new).for_each(|address| self.review_provisional(cluster, address, now));
+                }
             }
             _ => {}
         }
@@ -146,9 +153,11 @@ impl LeaderTerm {
             cluster.services.values().for_each(|service| self.queue.add(cluster, &service.key));
             self.recount(now);
         }
+        self.exclusions_known &= !self.provisional.sweep(now);
         if !std::mem::replace(&mut self.exclusions_known, true) {
-            if self.inventory.set_excluded(excluded::collect(cluster, &config.node, &config.links, &config.api_servers))
-            {
+            let mut excluded = excluded::collect(cluster, &config.node, &config.links, &config.api_servers);
+            excluded.extend(self.provisional.exclusions());
+            if self.inventory.set_excluded(excluded) {
                 self.retry_waiting(true);
             }
             self.recount(now);
@@ -211,9 +220,15 @@ impl LeaderTerm {
         // Until the view is fresh, the store may be older than an inherited write instead of newer.
         if matches!(self.freshness, Freshness::Fresh | Freshness::DryRun)
             && let Some(intent) = self.ledger.supersede(key, version(new))
-            && intent.record.grants().iter().any(|grant| !after.contains(&grant.address))
         {
-            self.retry_waiting(true);
+            for address in intent.record.grants().iter().map(|grant| grant.address) {
+                if !after.contains(&address) {
+                    self.retry_waiting(true);
+                } else if !before.contains(&address) && self.was_picked(new, address, now) {
+                    self.provisional.add(address, now);
+                    self.review_provisional(cluster, address, now);
+                }
+            }
         }
         if !self.indexed {
             return;
@@ -231,6 +246,22 @@ impl LeaderTerm {
         self.queue.add(cluster, key);
     }
 
+    /// True if the Service's new address was neither asked for, nor shared, nor restored after another controller.
+    fn was_picked(&mut self, service: Option<&Service>, address: IpAddr, now: Instant) -> bool {
+        service.is_some_and(|service| {
+            service.balancer.as_ref().is_some_and(|balancer| !balancer.requested().contains(&address))
+                && self.inventory.holders(address).next().is_none()
+                && self.contended.get(&service.key, now).is_none()
+        })
+    }
+
+    fn review_provisional(&mut self, cluster: &Cluster, address: IpAddr, now: Instant) {
+        if self.provisional.review(cluster, address, now) {
+            self.exclusions_known = false;
+            self.inventory.holders(address).for_each(|key| self.queue.add(cluster, key));
+        }
+    }
+
     fn consider(
         &mut self,
         cluster: &Cluster,
@@ -243,8 +274,15 @@ impl LeaderTerm {
         let Some(service) = cluster.service(key).filter(|_| self.ledger.get(key).is_none()) else { return };
         let Some(balancer) = service.balancer.as_deref() else { return };
         let contention = self.contended.get(key, now);
-        let mut choice =
-            Choice { service, balancer, cluster, inventory: &mut self.inventory, ledger: &self.ledger, freed };
+        let mut choice = Choice {
+            service,
+            balancer,
+            cluster,
+            inventory: &mut self.inventory,
+            ledger: &self.ledger,
+            freed,
+            provisional: &self.provisional,
+        };
         let mut decision = choice.decide(contention.map_or(&[], |contention| &contention.former));
 
         let backoff_until = contention.and_then(|contention| contention.backoff_until());

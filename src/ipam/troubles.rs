@@ -6,6 +6,7 @@ use super::sharing::Clash;
 use crate::model::{
     address_set::Family,
     balancer::{Grant, Trouble},
+    mac::Mac,
     service::ServiceKey,
 };
 
@@ -51,6 +52,15 @@ pub fn sharing_broken(address: IpAddr, holder: &ServiceKey, clash: Clash) -> Tro
 pub fn left_its_pool(Grant { address, pool, .. }: &Grant, successor: Option<&str>) -> Trouble {
     let now = successor.map(|pool| format!(", now from pool {pool}")).unwrap_or_default();
     trouble("PoolChanged", format!("{address} is no longer in pool {pool}; it is kept and served{now}"))
+}
+
+pub fn replaced(address: IpAddr, host: Mac) -> Trouble {
+    trouble(
+        "AddressReplaced",
+        format!(
+            "{host} already answers for {address}, so the Service gets another address; put {address} in its pool's exclude"
+        ),
+    )
 }
 
 pub fn foreign(address: Option<IpAddr>) -> Trouble {

@@ -50,6 +50,7 @@ states! {
     Offered: "the node holds it until its successor has bound it", "";
     Standby: "the node is ready to take it over", "";
     Pending: "no node holds it yet", "";
+    Duplicate: "more than one node holds it", "check that those nodes hear each other on the link; all but one then let go";
 
     InUse: "something else already answers for it", "remove it from that machine or program, or choose another address";
     BindFailed: "the kernel refused it", "see the agent's log on that node, and run extip doctor there";

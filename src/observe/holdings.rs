@@ -25,6 +25,9 @@ const LONG_GRACE: Tick = 3_000;
 
 /// The trouble of an address that is held on no node's subnet.
 pub const NO_SUBNET: u32 = u32::MAX;
+/// The troubles of an address whose state is `Duplicate` or `NotForwarding`.
+pub const DUPLICATE: u32 = u32::MAX - 1;
+pub const NOT_FORWARDING: u32 = u32::MAX - 2;
 
 /// Never empty. A thin pointer, shared by all addresses that the same nodes hold.
 pub type Holders = Arc<Vec<Name>>;
@@ -42,7 +45,7 @@ pub struct Holding {
     pub holders: Option<Holders>,
     /// As it was when the holders last changed.
     pub term: u32,
-    /// A digest of the refusal or the conflict, or else [`NO_SUBNET`]; 0 if there is none.
+    /// A digest of the refusal or the conflict, or else a constant such as [`NO_SUBNET`]; 0 if there is none.
     pub trouble: u32,
 }
 
@@ -157,6 +160,8 @@ impl Holdings {
 pub fn trouble(view: &ObserverView, summary: &Summary) -> u32 {
     let Some((_, Entry { status, .. })) = summary.source else { return 0 };
     match (status.state, status.detail.as_deref()) {
+        _ if summary.state == State::Duplicate => DUPLICATE,
+        _ if summary.state == State::NotForwarding => NOT_FORWARDING,
         (State::Offered, _) | (State::Held, None)
             if has_no_subnet(view.cluster, view.claims, summary, view.agent_runs) =>
         {
@@ -164,7 +169,7 @@ pub fn trouble(view: &ObserverView, summary: &Summary) -> u32 {
         }
         (State::Offered | State::Standby | State::Pending, _) | (State::Held, None) => 0,
         (state, detail) => {
-            (hash_text(&format!("{state} {}", detail.unwrap_or_default())) as u32).clamp(1, NO_SUBNET - 1)
+            (hash_text(&format!("{state} {}", detail.unwrap_or_default())) as u32).clamp(1, NOT_FORWARDING - 1)
         }
     }
 }

@@ -54,6 +54,8 @@ pub struct Snapshot {
     pub ready: bool,
     pub leads: bool,
     pub addresses: BTreeMap<State, usize>,
+    /// Unset while the check has no result, and in a cluster without a service proxy.
+    pub forwards: Option<bool>,
     pub peers_alive: usize,
     /// Each pool's name, and its used and free addresses.
     pub pools: Vec<(Name, f64, f64)>,
@@ -122,6 +124,9 @@ impl Metrics {
         let count = |state| snapshot.addresses.get(state).copied().unwrap_or_default() as f64;
         let states = State::ALL.iter().map(|state| (label("state", state), count(state)));
         all.register("addresses", "Claimed addresses, by their state on this node", gauges(states));
+        if let Some(forwards) = snapshot.forwards {
+            all.register("forwarding", "1 if this node forwards Services' traffic", gauge(forwards.into()));
+        }
         all.register("moves", "Addresses that this node took from another", self.moves.clone());
         all.register(
             "failover_seconds",
@@ -206,7 +211,7 @@ mod tests {
     #[test]
     fn the_manual_names_every_metric() {
         let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/monitoring.md")).unwrap();
-        let snapshot = Snapshot { pools: vec![("lan".into(), 2.0, 3.0)], ..Snapshot::default() };
+        let snapshot = Snapshot { pools: vec![("lan".into(), 2.0, 3.0)], forwards: Some(true), ..Snapshot::default() };
         let (mut metrics, now) = (Metrics::default(), Instant::now());
         metrics.watched(&Update::Heard(Kind::Services), now);
         for line in metrics.render(&snapshot, now).lines().filter_map(|line| line.strip_prefix("# TYPE ")) {

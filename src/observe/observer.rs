@@ -100,6 +100,9 @@ impl Observer {
                 if old.profile.cut_off != new.profile.cut_off {
                     new.entries().for_each(|entry| self.holdings.touch(entry.address, now));
                 }
+                if old.profile.forwarding != new.profile.forwarding {
+                    self.forwarding_changed(view, node, now);
+                }
                 self.subnets_changed(view, &old.profile, &new.profile, now);
             }
             // Our own heartbeat serves as the timer for this check. It stops when the API server is down, and so does the check.
@@ -246,6 +249,15 @@ impl Observer {
             self.subnets_changed(view, &published.report.profile, &Profile::default(), now);
         }
         self.agents_down = down;
+    }
+
+    /// One node's verdict also decides whether the nodes without a proxy are at fault.
+    fn forwarding_changed(&mut self, view: &ObserverView, changed: &Name, now: Tick) {
+        for (node, published) in view.cluster.reports.iter() {
+            if node == changed || published.report.profile.forwarding.fails() {
+                published.report.entries().for_each(|entry| self.holdings.touch(entry.address, now));
+            }
+        }
     }
 
     /// Looks again at the addresses that a node's subnets have come to include, or ceased to.

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{
     events::{Events, PER_SECOND, ServiceEvent},
-    holdings::{Holders, HoldingChange, Holdings, NO_SUBNET},
+    holdings::{DUPLICATE, Holders, HoldingChange, Holdings, NO_SUBNET, NOT_FORWARDING},
     schedule::{Schedule, Tick, earliest},
     view::ObserverView,
     wording,
@@ -20,6 +20,8 @@ const MOST_OTHERS: usize = 16_384;
 const PAUSE: Tick = 250;
 /// A node's subnet goes and comes back when DHCP or a network manager sets its link up anew.
 const RECONFIGURATION: Tick = 5_000;
+/// While an address moves, reports show it on two nodes, or still on the one that does not forward.
+const HANDOVER: Tick = 3_000;
 /// At a start, changes of the last so many seconds may have happened while there was no leader to send Events.
 const RECENT_SECONDS: u32 = 60;
 
@@ -89,7 +91,11 @@ impl EventRecorder {
             }
         }
         if to.trouble != 0 && to.trouble != from.trouble {
-            let delay = if to.trouble == NO_SUBNET { RECONFIGURATION } else { 0 };
+            let delay = match to.trouble {
+                NO_SUBNET => RECONFIGURATION,
+                DUPLICATE | NOT_FORWARDING => HANDOVER,
+                _ => 0,
+            };
             self.note(EventTopic::Trouble(*address), now + delay, None);
         }
     }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     claims::{
-        diagnosis::{NO_SUBNET, conflict_fix, no_subnet_fix},
+        diagnosis::{NO_SUBNET, conflict_fix, holder_fault, no_subnet_fix},
         summarise,
     },
     model::{
@@ -52,6 +52,8 @@ pub fn trouble(view: &ObserverView, service: &Service, address: IpAddr, now: &Ho
     let (state, detail) = (entry.status.state, entry.status.detail.as_deref());
     let event = if now.trouble == holdings::NO_SUBNET {
         ServiceEvent::warning(service, "NoSubnet", &format!("{address} {NO_SUBNET}; {}", no_subnet_fix(address)))
+    } else if let Some(fault) = holder_fault(view.cluster, &summary, view.agent_runs) {
+        ServiceEvent::warning(service, summary.state.name(), &format!("{address} {fault}; {}", summary.state.fix()?))
     } else if state.is_held() {
         let (mac, fix) = (detail?, conflict_fix(view.cluster, address, entry.status));
         ServiceEvent::warning(

@@ -12,18 +12,30 @@ groups:
         # Addresses that every node holds hide others from that count, so refusals are also counted by themselves.
         expr: >-
           max(sum by (node) (extip_addresses{state!~"NodeAddress|NotProxied"}))
-          - sum(extip_addresses{state=~"Held|Offered"}) > 0
+          - sum(extip_addresses{state=~"Held|Offered|Duplicate"}) > 0
           or max(sum by (node) (extip_addresses{state=~"Gateway|ApiServer|Reserved|NotAllowed|NoEligibleNode"})) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Addresses that no node holds: {{ $value }}. Run extip status."
+          summary: "Addresses that no node serves: {{ $value }}. Run extip status."
       - alert: ExtipBindFailing
         expr: extip_addresses{state=~"BindFailed|TooMany"} > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} cannot bind addresses ({{ $labels.state }}). Run extip doctor there."
+      - alert: ExtipNotForwarding
+        expr: extip_forwarding == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} does not forward Services' traffic. Check kube-proxy, or what replaces it, there."
+      - alert: ExtipAddressDuplicate
+        expr: extip_addresses{state="Duplicate"} > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} holds addresses that another node holds too. Run extip status."
       - alert: ExtipAddressConflict
         expr: increase(extip_conflicts_total[10m]) > 0
         labels: {severity: warning}

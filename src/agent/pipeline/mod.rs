@@ -16,7 +16,7 @@ use crate::{
     claims::{self, AddressFilter, Claims, ServiceCache},
     kernel::worker::WorkerUpdate,
     kubernetes::store::{Change, Cluster, Kind},
-    model::{Name, network::Network, rules::Locality, service::GuardPort, state::State},
+    model::{Name, network::Network, report::Forwarding, rules::Locality, service::GuardPort, state::State},
     placement::{Event, Moment, Placement},
     support::text::printable,
 };
@@ -37,6 +37,8 @@ pub struct Pipeline {
     backlog: Backlog,
     /// Lasts for one turn, during which the store does not change.
     cache: RefCell<ServiceCache>,
+    /// Unset until the first forwarding check has ended.
+    pub forwarding: Option<Forwarding>,
     node: Name,
     knows_proxy: bool,
     knows_api_server: bool,
@@ -57,6 +59,7 @@ impl Pipeline {
             backlog: Backlog::default(),
             cache: RefCell::default(),
             node,
+            forwarding: None,
             knows_proxy: false,
             knows_api_server: false,
             synced: false,
@@ -169,6 +172,10 @@ impl Pipeline {
                 self.knows_proxy = true;
                 self.tell(Event::ProxyHealth(healthy));
             }
+            Fact::Forwarding(verdict) => {
+                self.forwarding = Some(verdict);
+                self.tell(Event::Forwarding(verdict));
+            }
             Fact::ApiServer(addresses) => {
                 self.knows_api_server = true;
                 let before = BTreeSet::from_iter(std::mem::replace(&mut self.address_filter.api_server, addresses));
@@ -204,6 +211,7 @@ impl Pipeline {
         let others =
             [Kind::Nodes, Kind::Leases, Kind::AddressPools].into_iter().all(|kind| self.cluster.is_settled(kind));
         if self.synced
+            || self.forwarding.is_none()
             || !(self.cluster.has_listed(Kind::Services) && others && self.knows_proxy && self.knows_api_server)
         {
             return;

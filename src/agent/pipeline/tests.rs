@@ -234,6 +234,7 @@ fn start(kernel: &BTreeSet<IpAddr>) -> Pipeline {
         pipeline.tell(Event::Found { address, link: 1, expires: false });
     }
     pipeline.learn(Fact::ProxyHealthy(true));
+    pipeline.learn(Fact::Forwarding(Forwarding::Works));
     pipeline.learn(Fact::ApiServer(Vec::new()));
     for kind in [Kind::Nodes, Kind::Leases, Kind::AddressPools] {
         feed(&mut pipeline, Update::Unavailable(kind));

@@ -106,7 +106,7 @@ impl Machine {
         }
         self.kernel.unfence();
         pipeline.learn(Fact::ProxyHealthy(true));
-        pipeline.tell(Event::Forwarding(self.forwarding));
+        pipeline.learn(Fact::Forwarding(self.forwarding));
         pipeline.learn(Fact::ApiServer(Vec::new()));
         self.agent = Some(RunningAgent {
             pipeline,

@@ -1,6 +1,6 @@
 //! Sends requests, and reads lists and watches without decoding their items.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use http::Request;
 use http_body_util::BodyExt;
@@ -9,7 +9,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
-use super::{config::ApiAccess, connection, error::ApiError};
+use super::{bypass::Bypass, config::ApiAccess, connection, error::ApiError};
 
 pub(super) const WRITE_DEADLINE: Duration = Duration::from_secs(10);
 const HEAD_DEADLINE: Duration = Duration::from_secs(10);
@@ -22,6 +22,7 @@ const PAGE_SIZE: usize = 250;
 pub struct Api {
     pub(super) client: kube::Client,
     pub(super) url: http::Uri,
+    pub(super) bypass: Bypass,
 }
 
 /// One page of a list, with its items still undecoded.
@@ -63,7 +64,15 @@ impl Api {
     /// Reads the credentials but does not connect. Call it on the runtime that will make the requests.
     pub async fn new(access: &ApiAccess) -> anyhow::Result<Api> {
         let config = access.load().await?;
-        Ok(Api { client: connection::build(&config)?, url: config.cluster_url })
+        let bypass = Bypass::default();
+        Ok(Api { client: connection::build(&config, bypass.clone())?, url: config.cluster_url, bypass })
+    }
+
+    /// If the URL names `cluster_ip`, sends requests straight to `endpoints` from now on. An empty list ends that.
+    pub fn bypass(&self, cluster_ip: SocketAddr, endpoints: &[SocketAddr]) {
+        if self.url.host().and_then(|host| host.trim_matches(['[', ']']).parse().ok()) == Some(cluster_ip.ip()) {
+            self.bypass.set(endpoints);
+        }
     }
 
     /// For `kube::Api`. Only connecting has a timeout, so the caller must bound each request.

@@ -6,14 +6,16 @@ use anyhow::bail;
 use http::{HeaderValue, Request, header};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::{
-    client::legacy,
+    client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::{
     Client, Config,
     client::{Body, ConfigExt},
 };
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, service_fn};
+
+use super::bypass::Bypass;
 
 const USER_AGENT: &str = concat!("extip/", env!("CARGO_PKG_VERSION"));
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
@@ -24,20 +26,35 @@ const LONGEST_IDLE: Duration = Duration::from_secs(15);
 const BUFFER_BYTES: usize = 32 * 1024;
 
 /// The client never retries, because a retry layer could hold a write for minutes, long after it has gone stale.
-pub fn build(config: &Config) -> anyhow::Result<Client> {
+pub fn build(config: &Config, bypass: Bypass) -> anyhow::Result<Client> {
     if let Some(proxy) = &config.proxy_url {
         bail!(
             "extip cannot reach the API server through a proxy ({}); add the server to NO_PROXY",
             proxy.host().unwrap_or_default()
         );
     }
-    let mut connector = TimeoutConnector::new(config.rustls_https_connector()?);
-    connector.set_connect_timeout(Some(CONNECT_DEADLINE));
-    let connections = legacy::Builder::new(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(LONGEST_IDLE)
-        .http1_max_buf_size(BUFFER_BYTES)
-        .build(connector);
+    let pool = |bypass: Bypass| {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        let tcp = ServiceBuilder::new().map_request(move |server| bypass.destination(server)).service(tcp);
+        let mut connector = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
+        connector.set_connect_timeout(Some(CONNECT_DEADLINE));
+        let mut builder = legacy::Builder::new(TokioExecutor::new());
+        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(LONGEST_IDLE).http1_max_buf_size(BUFFER_BYTES);
+        anyhow::Ok(builder.build(connector))
+    };
+    // The bypass has its own pool, because the idle connections through a proxy go silent with it.
+    let (usual, direct) = (pool(Bypass::default())?, pool(bypass.clone())?);
+    let connections = service_fn(move |request: Request<Body>| {
+        let (is_direct, bypass) = (bypass.is_in_use(), bypass.clone());
+        let response = if is_direct { &direct } else { &usual }.request(request);
+        async move {
+            tokio::select! {
+                response = response => response.map_err(BoxError::from),
+                () = bypass.started(), if !is_direct => Err("the API server's cluster IP has stopped working".into()),
+            }
+        }
+    });
     let service = ServiceBuilder::new()
         .map_request(|mut request: Request<Body>| {
             request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));

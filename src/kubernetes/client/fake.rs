@@ -33,7 +33,14 @@ impl Api {
                 Response::builder().status(code).body(body).map_err(io::Error::other)
             }
         });
-        (Api { client: kube::Client::new(server, "default"), url: http::Uri::from_static("https://10.96.0.1") }, calls)
+        (
+            Api {
+                client: kube::Client::new(server, "default"),
+                url: http::Uri::from_static("https://10.96.0.1"),
+                bypass: Default::default(),
+            },
+            calls,
+        )
     }
 }
 

@@ -1,6 +1,7 @@
 //! The HTTP client for the API server. Each request has a timeout, and an error that names its cause.
 
 mod api;
+mod bypass;
 mod collection;
 mod config;
 mod connection;

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use super::{
     facts::DoctorFacts,
-    finding::{CheckResult, or_ok},
+    finding::{CheckResult, Severity, or_ok},
 };
 use crate::{
-    claims::diagnosis::{NO_SUBNET, has_no_subnet, no_subnet_fix},
+    claims::diagnosis::{NO_SUBNET, has_no_subnet, holder_fault, no_subnet_fix},
     cli::commands::{
         output::{addresses, some_of},
         view::ClusterView,
@@ -16,6 +16,7 @@ use crate::{
     model::{
         Name,
         node::{AddressSource, Node},
+        report::Forwarding,
         state::State,
     },
 };
@@ -67,6 +68,46 @@ pub fn agent(facts: &DoctorFacts) -> Vec<CheckResult> {
     }
     let held = entries().filter(|entry| entry.status.state.is_held()).count();
     or_ok(findings, format!("running on {node}, and holding {}", addresses(held)))
+}
+
+pub fn forwarding(DoctorFacts { node, view, .. }: &DoctorFacts) -> Vec<CheckResult> {
+    if let Some(skipped) = unless_listed(view, Kind::Leases) {
+        return skipped;
+    }
+    let fix = State::NotForwarding.fix().unwrap_or_default();
+    let mut profiles = view.running.iter().filter_map(|node| view.report(node)).map(|report| &report.profile);
+    let any_proxy = profiles.any(|it| matches!(it.forwarding, Forwarding::Works | Forwarding::Broken));
+    let own = match view.report(node).filter(|_| view.is_current(node)).map(|report| report.profile.forwarding) {
+        _ if view.fails_to_forward(node) => CheckResult::fail(
+            "this node does not forward Services' traffic: the API server answers, but not at its cluster IP",
+            fix,
+        ),
+        Some(Forwarding::Works) => CheckResult::ok("this node forwards connections to the API server's cluster IP"),
+        Some(Forwarding::NoProxy | Forwarding::Unproven) if !any_proxy => {
+            CheckResult::ok("found no service proxy on any node, so only programs on an address's holder can answer")
+        }
+        Some(_) => CheckResult::skip("the agent's forwarding check has no result yet"),
+        None => CheckResult::skip("needs a running agent"),
+    };
+    let others = some_of(view.running.iter().filter(|other| *other != node && view.fails_to_forward(other)));
+    let others =
+        (!others.is_empty()).then(|| CheckResult::warn(format!("Services' traffic is not forwarded on {others}"), fix));
+    Some(own).filter(|own| others.is_none() || own.result != Severity::Ok).into_iter().chain(others).collect()
+}
+
+pub fn duplicates(DoctorFacts { view, .. }: &DoctorFacts) -> Vec<CheckResult> {
+    if let Some(skipped) = unless_listed(view, Kind::Leases) {
+        return skipped;
+    }
+    let summaries = view.claims.addresses().map(|address| (address, view.summary(address)));
+    let mut duplicates = summaries.filter(|(_, summary)| summary.state == State::Duplicate);
+    let finding = duplicates.next().and_then(|(address, summary)| {
+        let fault = holder_fault(&view.cluster, &summary, |node| view.is_current(node))?;
+        let others = some_of(duplicates.map(|(address, _)| address));
+        let others = if others.is_empty() { others } else { format!("; also held twice: {others}") };
+        Some(CheckResult::fail(format!("{address} {fault}{others}"), State::Duplicate.fix()?))
+    });
+    or_ok(finding, "no address is held by two nodes")
 }
 
 pub fn echo(facts: &DoctorFacts) -> Vec<CheckResult> {

@@ -26,7 +26,7 @@ use finding::{CheckResult, Severity};
 /// A check returns its warnings and failures, or else one `ok` result.
 type Check = fn(&DoctorFacts) -> Vec<CheckResult>;
 
-const CHECKS: [(&str, Check); 15] = [
+const CHECKS: [(&str, Check); 17] = [
     ("capabilities", node::capabilities),
     ("kernel", node::kernel),
     ("interface", node::interfaces),
@@ -37,6 +37,8 @@ const CHECKS: [(&str, Check); 15] = [
     ("api-server", cluster::api_server),
     ("rbac", permissions::check),
     ("agent", cluster::agent),
+    ("forwarding", cluster::forwarding),
+    ("duplicates", cluster::duplicates),
     ("echo", cluster::echo),
     ("no-subnet", cluster::subnets),
     ("rivals", rivals::check),

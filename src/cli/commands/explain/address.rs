@@ -77,7 +77,13 @@ impl AddressDetails {
 fn with_agent(view: &ClusterView, row: &AddressRow, contender: &Contender) -> (State, String) {
     let status = view.report(contender.node).and_then(|report| report.get(row.address)).map(|entry| entry.status);
     let is_holder = row.holders.contains(contender.node);
+    let is_one_of_several = row.duplicates.contains(contender.node) || (is_holder && !row.duplicates.is_empty());
     match (status, contender.obstacle) {
+        _ if is_one_of_several => (State::Duplicate, "the node holds it, and so does another".to_owned()),
+        (_, obstacle) if view.fails_to_forward(contender.node) && (is_holder || (status, obstacle) == (None, None)) => {
+            let although = if is_holder { "the node holds it, although " } else { "" };
+            (State::NotForwarding, format!("{although}{}", State::NotForwarding.meaning()))
+        }
         (Some(status), Some(obstacle)) if is_holder => {
             (status.state, format!("{}, although {}", describe(status), obstacle.meaning()))
         }

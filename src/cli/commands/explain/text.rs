@@ -34,6 +34,7 @@ fn address(AddressDetails { row, cause, warning, fix, nodes }: &AddressDetails, 
     let link = row.interface.as_ref().map(|link| format!(" on {link}")).unwrap_or_default();
     match &row.holders[..] {
         [] => facts.add("Holder", ["none"]),
+        [holder] if !row.duplicates.is_empty() => facts.add("Holders", [holder].into_iter().chain(&row.duplicates)),
         [holder] => facts.add("Holder", [format!("{holder}{link}{}", cause.map_or("", how_it_came))]),
         several => facts.add("Holders", [format!("{} nodes{link}", several.len())]),
     }

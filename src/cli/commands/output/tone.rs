@@ -16,7 +16,7 @@ impl Tone {
         match state {
             State::Held => Tone::Good,
             State::Standby | State::NodeAddress => Tone::Plain,
-            State::AgentDown | State::StaleReport => Tone::Bad,
+            State::AgentDown | State::StaleReport | State::Duplicate | State::NotForwarding => Tone::Bad,
             _ if state.is_refusal() => Tone::Bad,
             _ => Tone::Warning,
         }

@@ -110,7 +110,7 @@ impl StatusRows {
                 Cell::plain(row.address),
                 list(&row.services),
                 Cell::optional(row.pool.as_ref()),
-                list(&row.holders),
+                list(&[&row.holders[..], &row.duplicates].concat()),
                 Cell::optional(row.interface.as_ref()),
                 Cell::toned(row.state, Tone::of(row.state)),
                 Cell::optional(row.since.map(|since| output::age(now.saturating_sub(since)))),
@@ -179,7 +179,10 @@ fn dash() -> Cell {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::commands::view::fixture::{Fixture, ip};
+    use crate::{
+        cli::commands::view::fixture::{Fixture, ip},
+        model::report::Forwarding,
+    };
 
     #[test]
     fn a_watch_prints_only_what_differs() {
@@ -197,6 +200,23 @@ mod tests {
         let status = StatusRows::of(&cluster.agent("n2", &[(2, State::Held)]).report_refused("n1").view());
         let states = Vec::from_iter(status.addresses.iter().map(|row| row.state));
         assert_eq!(states, [State::StaleReport, State::Held, State::StaleReport]);
+    }
+
+    #[test]
+    fn a_node_without_a_proxy_is_at_fault_only_beside_one_that_has_a_proxy() {
+        use Forwarding::*;
+        for (holder, peer, state) in [
+            (NoProxy, NoProxy, State::Held),
+            (NoProxy, Unknown, State::Held),
+            (Works, Broken, State::Held),
+            (NoProxy, Works, State::NotForwarding),
+            (NoProxy, Broken, State::NotForwarding),
+            (Broken, Broken, State::NotForwarding),
+        ] {
+            let cluster = Fixture::default().service("web", &[1]).agent("n1", &[(1, State::Held)]).agent("n2", &[]);
+            let view = cluster.forwarding("n1", holder).forwarding("n2", peer).view();
+            assert_eq!(AddressRow::of(&view, ip(1)).state, state, "{holder:?} beside {peer:?}");
+        }
     }
 
     #[test]

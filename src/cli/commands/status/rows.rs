@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde::Serialize;
 
 use crate::{
-    claims::Summary,
+    claims::{Summary, diagnosis::holder_fault},
     cli::commands::{output::timestamp, view::ClusterView},
     kubernetes::store::Kind,
     model::{
@@ -23,6 +23,9 @@ pub struct AddressRow {
     pub services: Vec<ServiceKey>,
     pub pool: Option<Name>,
     pub holders: Vec<Name>,
+    /// The nodes that hold it besides, and should not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub duplicates: Vec<Name>,
     pub interface: Option<Name>,
     pub state: State,
     /// Unset where the state says it all.
@@ -48,6 +51,7 @@ impl AddressRow {
             services: view.claims.claimants(address).cloned().collect(),
             pool: pool_of(view, address),
             holders: summary.holders.iter().copied().cloned().collect(),
+            duplicates: summary.duplicates.iter().copied().cloned().collect(),
             interface: entry.and_then(|entry| entry.status.interface.clone()),
             state: summary.state,
             reason: reason(view, &summary),
@@ -96,6 +100,9 @@ fn reason(view: &ClusterView, summary: &Summary) -> Option<String> {
             Some((node, _)) => Some(format!("the report of {node} is stale, so this may have changed")),
             None => view.stale_reports().next().map(|stale| format!("no report lists it, but {stale}")),
         };
+    }
+    if let Some(fault) = holder_fault(&view.cluster, summary, |node| view.is_current(node)) {
+        return Some(format!("it {fault}"));
     }
     let Some((node, entry)) = summary.source else { return Some(summary.state.meaning().to_owned()) };
     match summary.state {

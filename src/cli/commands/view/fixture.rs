@@ -9,7 +9,7 @@ use crate::{
         mac::Mac,
         network::Link,
         node::{Heartbeat, Node},
-        report::{Entry, Profile, ReportBuilder, Status},
+        report::{Entry, Forwarding, Profile, ReportBuilder, Status},
         service::{Service, ServiceKey},
         state::State,
     },
@@ -52,8 +52,18 @@ impl Fixture {
         for (host, status) in &statuses {
             report.add(Entry { address: ip(*host), status, term: 1, since: now() });
         }
-        let report = Arc::new(report.finish(Profile { links: vec![eth0()], ..Profile::default() }));
+        let report = Arc::new(report.finish(Profile {
+            links: vec![eth0()],
+            forwarding: Forwarding::Works,
+            ..Profile::default()
+        }));
         self.with(Object::Report(node.into(), Some(Published { report, moves: Vec::new() }))).silent_for(node, 0)
+    }
+
+    pub fn forwarding(self, node: &str, verdict: Forwarding) -> Self {
+        let mut report = (*self.0.reports.get(node).unwrap().report).clone();
+        report.profile.forwarding = verdict;
+        self.with(Object::Report(node.into(), Some(Published { report: report.into(), moves: Vec::new() })))
     }
 
     pub fn silent_for(self, node: &str, seconds: u32) -> Self {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    claims::{Claims, Summary, summarise},
+    claims::{Claims, Summary, fails_to_forward, summarise},
     kubernetes::store::{Cluster, Kind},
     model::{Name, node::Heartbeat, report::Report, state::State},
 };
@@ -48,6 +48,12 @@ impl ClusterView {
     /// The node's agent is running, and its report is up to date.
     pub fn is_current(&self, node: &str) -> bool {
         self.running.contains(node) && self.report_error(node).is_none()
+    }
+
+    /// The node's running agent finds that it does not forward Services' traffic, and it is meant to.
+    pub fn fails_to_forward(&self, node: &str) -> bool {
+        let verdict = self.report(node).filter(|_| self.is_current(node)).map(|report| report.profile.forwarding);
+        verdict.is_some_and(|verdict| fails_to_forward(&self.cluster, verdict, |node| self.is_current(node)))
     }
 
     /// A sentence that says why the node's report is not to be believed.
