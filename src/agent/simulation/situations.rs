@@ -63,15 +63,16 @@ fn set_spec(world: &mut World, address: IpAddr, change: impl FnOnce(&mut Spec)) 
     world.write(Write::Service(address, Some(spec)));
 }
 
+fn put_pods_on(world: &mut World, node: usize) {
+    let endpoints = vec![(world.machines[node].name.clone(), Health::Ready)];
+    for address in holders(world).into_keys() {
+        set_spec(world, address, |spec| spec.endpoints = Some(endpoints.clone()));
+    }
+}
+
 #[test]
 fn an_address_follows_its_only_pod_away_from_a_node_whose_agent_is_dead() {
-    for_each_seed(|world, node, before| {
-        let put_pods_on = |world: &mut World, node: usize| {
-            let endpoints = vec![(world.machines[node].name.clone(), Health::Ready)];
-            before
-                .keys()
-                .for_each(|address| set_spec(world, *address, |spec| spec.endpoints = Some(endpoints.clone())));
-        };
+    for_each_seed(|world, node, _| {
         put_pods_on(world, node);
         run(world, 10.0);
         Fault::Kill(node).inflict(world);
@@ -81,6 +82,21 @@ fn an_address_follows_its_only_pod_away_from_a_node_whose_agent_is_dead() {
         assert_all_served_without(world, node);
         faults::repair(world);
         run(world, 5.0);
+        assert_all_served_without(world, node);
+    });
+}
+
+#[test]
+fn a_node_without_an_agent_is_fenced_when_it_returns_from_a_partition() {
+    for_each_seed(|world, node, _| {
+        put_pods_on(world, node);
+        run(world, 10.0);
+        Fault::Kill(node).inflict(world);
+        Fault::Mute(node).inflict(world);
+        put_pods_on(world, (node + 1) % 3);
+        run(world, 20.0);
+        world.cuts.clear();
+        run(world, 10.0);
         assert_all_served_without(world, node);
     });
 }
