@@ -28,7 +28,6 @@ use crate::{
         Config, Event, Mode,
         fixtures::{LINK, OWN_MAC, TestNode},
     },
-    support::hash::hash_text,
 };
 
 /// Each `u8` chooses one of a few values.
@@ -91,7 +90,7 @@ impl FuzzedEvent {
                         tag,
                         &[None, Some(Tag::Agent), Some(Tag::Yielded), Some(Tag::Claim(claim)), Some(Tag::Fence)],
                     ),
-                    node: NodeId::new(pick(node, &[0, 1, hash_text("n1") as u32, hash_text("n2") as u32])),
+                    node: NodeId::new(pick(node, &[0, 1, u32::MAX])),
                 };
                 Event::Heard(LINK, frame)
             }

@@ -1,4 +1,4 @@
-//! The status writes under way, and the fence that keeps two leaders from giving out one address.
+//! The status writes under way, and the rules that keep two leaders from giving out one address.
 //!
 //! 1. A write is conditional on the version of the Service that it was decided for.
 //! 2. It is sent only after it has been stored in the leader's Lease, by a conditional write too.

@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use super::mac::Mac;
 
-/// The low half of the hash of a node's name. It stays the same when the node's MACs and addresses change.
+/// A hash of a Node's UID. It stays the same when the node's MACs and addresses change, and unlike a name it differs
+/// between two clusters on one link.
 pub type NodeId = std::num::NonZeroU32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,6 +9,7 @@ pub const DRAIN_ANNOTATION: &str = "extip.io/drain";
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub name: Name,
+    pub id: Option<super::frame::NodeId>,
     pub labels: Labels,
     pub addresses: Vec<(IpAddr, AddressSource)>,
     /// Why the node should take no new address, or give up those it has.

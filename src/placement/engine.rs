@@ -12,7 +12,7 @@ use super::{
     context::Context,
     detection::{Finding, LeaseState, PeerLink, Target},
     event::{Action, Event, Notice},
-    layer2::{AddressChecks, Message, Outgoing, PendingFrame, ProbeKind},
+    layer2::{AddressChecks, Message, Outgoing, PendingFrame},
     local::LinkChange,
     ownership::{self, AddressState, Desired, Effect, Input, Sender},
     report::ReportState,
@@ -186,7 +186,7 @@ impl Placement {
             let changes = self.context.local.add_pool_links(&rules.interfaces);
             self.links_changed(changes);
         }
-        let desired = rules.map_or_else(Desired::Refused, |rules| Desired::Claimed(self.rules.intern(rules)));
+        let desired = rules.map_or_else(Desired::Refused, |rules| Desired::Wanted(self.rules.intern(rules)));
         match self.addresses.get(ip) {
             Some(_) => self.apply(ip, Input::Desired(desired)),
             None => self.addresses.insert(ip, AddressState::new(ip, desired, &self.context)),
@@ -453,19 +453,22 @@ impl Placement {
         let Context { local, membership, detector, now, .. } = &mut self.context;
         // A second interface of ours on the same link hears us, and replies for our addresses.
         let is_ours = |mac| local.network().links.iter().flat_map(Link::macs).any(|own| own == mac);
-        let is_from_us = is_ours(frame.from) || (frame.node.is_some() && frame.node == membership.own_ring().node_id());
+        let is_from_us =
+            is_ours(frame.from) || (frame.tag.and(frame.node).is_some() && frame.node == membership.own_id());
         if !local.can_send_on(link) || !frame.from.is_unicast() || is_from_us {
             return;
         }
         let to_us = local.link(link).is_some_and(|link| link.macs().any(|own| own == frame.to));
-        let sender = Sender { mac: frame.from, peer: membership.identify(frame.from, frame.node) };
+        let sender = Sender { mac: frame.from, peer: membership.identify(frame) };
         let peer = sender.peer.and_then(|id| Some((id, membership.peer(id)?.renewed_at)));
         detector.frame_heard(link, frame, to_us, peer, *now);
         if sender.peer.is_some_and(|id| frame.tag.is_some() && membership.agent_heard(id)) {
             self.addresses.review_all();
         }
         let may_be_peer = sender.peer.is_some() || !membership.is_current(*now);
-        let in_use = Input::InUse { link, sender, is_reply_to_us: to_us && matches!(frame.body, Body::Reply { .. }) };
+        // A host may also reply to a probe by broadcast (RFC 5227, 2.6).
+        let is_reply_to_us = matches!(frame.body, Body::Reply { requester, .. } if to_us || (requester.is_none() && frame.to == Mac::BROADCAST));
+        let in_use = Input::InUse { link, sender, is_reply_to_us };
         let is_held = |address| self.view().binding(address).is_some();
         match Message::of(frame) {
             Some(Message::Claim { address, claim, is_query }) => {
@@ -530,7 +533,7 @@ impl Placement {
                 PendingFrame::Query => (bound_on, probe, claim.map(Tag::Claim)),
                 PendingFrame::Yielded => (address.and_then(|it| it.link(ip, context)), probe, Some(Tag::Yielded)),
                 PendingFrame::Probe => match address.and_then(|state| Some((state, state.queued_probe()?))) {
-                    Some((state, queued)) if queued.kind == ProbeKind::Fence => {
+                    Some((state, queued)) if queued.sends_fence() => {
                         let holder = state.holder().zip(state.rules());
                         to = holder.and_then(|(peer, rules)| context.mac_of(peer, ip, rules)).unwrap_or(to);
                         (Some(queued.link), probe, Some(Tag::Fence))
@@ -554,8 +557,8 @@ impl Placement {
         if let Some(from) = self.context.local.sending_mac(link) {
             let membership = &self.context.membership;
             let node = match body {
-                Body::Echo { .. } => membership.with_mac(to).and_then(|peer| membership.peer(peer)?.ring.node_id()),
-                _ => tag.and(membership.own_ring().node_id()),
+                Body::Echo { .. } => membership.with_mac(to).and_then(|peer| membership.peer(peer)?.node_id()),
+                _ => tag.and(membership.own_id()),
             };
             self.actions.push_back(Action::Send(link, Frame { from, to, body, tag, node }));
         }

@@ -21,8 +21,12 @@ pub fn mac_of(host: usize, link: LinkIndex) -> Mac {
     Mac([2, 0, 0, link as u8, (host >> 8) as u8, host as u8])
 }
 
-/// Another MAC of the same host: that of a bond's port, or of a new card.
-pub fn variant(Mac([a, _, c, d, e, f]): Mac, number: u8) -> Mac {
+pub fn port_mac_of(host: usize, link: LinkIndex) -> Mac {
+    variant(mac_of(host, link), 9)
+}
+
+/// Another MAC of the same host.
+fn variant(Mac([a, _, c, d, e, f]): Mac, number: u8) -> Mac {
     Mac([a, number, c, d, e, f])
 }
 
@@ -67,6 +71,7 @@ pub fn network(node: usize) -> Network {
         index,
         name: name.into(),
         mac: Some(mac_of(node, index)),
+        port_macs: vec![port_mac_of(node, index)],
         carrier: true,
         link_local: Some(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, index as u16, 2 + node as u16)),
         ..Link::default()

@@ -5,11 +5,16 @@ use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 use super::{
     api::{HEARTBEAT, Spec, Write},
     faults::{self, Fault},
-    plan::{LAN, VLAN},
+    plan::{LAN, VLAN, mac_of},
     world::World,
 };
 use crate::{
-    model::{endpoints::Health, state::State},
+    model::{
+        endpoints::Health,
+        frame::{Body, Frame},
+        mac::Mac,
+        state::State,
+    },
     support::seeds,
 };
 
@@ -256,4 +261,22 @@ fn a_slow_foreign_host_keeps_its_address() {
             assert_eq!(world.holders(address).len(), 1);
         });
     }
+}
+
+#[test]
+fn an_address_that_was_bound_during_an_isolation_is_not_given_to_a_host_that_comes_later() {
+    for_each_seed(|world, node, _| {
+        let address = faults::add_service(world, LAN);
+        let endpoints = vec![(world.machines[node].name.clone(), Health::Ready)];
+        set_spec(world, address, |spec| spec.endpoints = Some(endpoints));
+        Fault::SwitchPause.inflict(world);
+        run(world, 6.0);
+        faults::repair(world);
+        run(world, 30.0);
+        world.foreign.insert((address, LAN));
+        let (host, body) = (world.foreign_host(), Body::Announcement { address });
+        world.transmit(host, LAN, Frame { from: mac_of(host, LAN), to: Mac::BROADCAST, body, tag: None, node: None });
+        run(world, 10.0);
+        assert_eq!(world.holders(address), [node]);
+    });
 }

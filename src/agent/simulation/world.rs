@@ -12,7 +12,7 @@ use fastrand::Rng;
 use super::{
     api::{ApiServer, Write},
     machine::Machine,
-    plan::{GATEWAY, host_of, mac_of, variant},
+    plan::{GATEWAY, host_of, mac_of, port_mac_of},
     sabotage::Sabotage,
     trace::Trace,
 };
@@ -20,7 +20,7 @@ use crate::{
     agent::turn::Output,
     kernel::worker::{Order, WorkerUpdate},
     model::{
-        frame::{Body, Frame, Tag},
+        frame::{Body, Frame, NodeId, Tag},
         mac::Mac,
         network::LinkIndex,
         node::Node,
@@ -161,7 +161,13 @@ impl World {
     pub fn set_restriction(&mut self, node: usize, restriction: Option<State>) {
         self.machines[node].restriction = restriction;
         let (name, is_not_ready) = (self.machines[node].name.clone(), restriction == Some(State::NotReady));
-        self.write(Write::Node(Arc::new(Node { name, restriction, is_not_ready, ..Node::default() })));
+        self.write(Write::Node(Arc::new(Node {
+            name,
+            id: NodeId::new(node as u32 + 1),
+            restriction,
+            is_not_ready,
+            ..Node::default()
+        })));
     }
 
     pub fn wake_watch(&mut self, node: usize) {
@@ -263,7 +269,8 @@ impl World {
     fn arrive(&mut self, host: usize, link: LinkIndex, frame: Frame) {
         let machine = self.machines.get_mut(host);
         let own_mac = machine.as_ref().and_then(|it| it.kernel.network.link(link)?.mac).unwrap_or(mac_of(host, link));
-        let from = if machine.as_ref().is_some_and(|it| it.replies_from_port) { variant(own_mac, 9) } else { own_mac };
+        let from =
+            if machine.as_ref().is_some_and(|it| it.replies_from_port) { port_mac_of(host, link) } else { own_mac };
         if ![Mac::BROADCAST, own_mac, from].contains(&frame.to) {
             return;
         }

@@ -40,13 +40,13 @@ enum FenceRequest {
 
 impl Fence {
     /// Takes over the tables as an earlier agent left them. `lifetime` is that of the addresses that expire.
+    ///
+    /// Nothing is written before the first request. An agent that fails as it starts must leave the fences in place.
     pub fn start(bound: impl Iterator<Item = (IpAddr, Fenceable)>, lifetime: Duration) -> io::Result<Fence> {
         let (requests, receiver) = mpsc::channel();
-        let fence = Fence(requests);
-        bound.for_each(|(address, how)| fence.set(address, Some(how)));
-        fence.lift();
-        std::thread::Builder::new().name("fence".into()).spawn(move || run(&receiver, lifetime))?;
-        Ok(fence)
+        let found = bound.map(|(address, how)| FenceRequest::Set(address, Some(how))).collect();
+        std::thread::Builder::new().name("fence".into()).spawn(move || run(found, &receiver, lifetime))?;
+        Ok(Fence(requests))
     }
 
     /// `None` says that the address is not ours, so that it cannot be fenced.
@@ -66,13 +66,13 @@ pub fn remove() -> anyhow::Result<()> {
     removed.context("cannot remove the nftables tables \"extip-fence\"")
 }
 
-fn run(requests: &mpsc::Receiver<FenceRequest>, lifetime: Duration) {
+fn run(mut found: Vec<FenceRequest>, requests: &mpsc::Receiver<FenceRequest>, lifetime: Duration) {
     let mut tables = [ARP, NDP].map(|protocol| FenceTable::new(protocol, lifetime));
     let (mut nftables, mut next_comparison) = (Nftables::open(), Instant::now());
     let (mut is_needed, mut has_warned) = (false, false);
     while let Ok(first) = requests.recv() {
         std::thread::sleep(PAUSE);
-        for request in std::iter::once(first).chain(requests.try_iter()) {
+        for request in std::mem::take(&mut found).into_iter().chain([first]).chain(requests.try_iter()) {
             if let FenceRequest::Set(address, how) = request {
                 is_needed |= how.is_some();
                 tables.iter_mut().for_each(|table| table.set(address, how));

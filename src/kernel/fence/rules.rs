@@ -43,8 +43,9 @@ pub struct NeighbourProtocol {
     /// Matches a fence and loads its target. It is as strict as the codec, because a running agent must notice a
     /// fence to lift it at once.
     fence: &'static [Expression<'static>],
-    /// Matches a reply to this node, and loads the address that it is for. The kernel never asks for an address that
-    /// it has, so either the address is gone or an agent has asked, perhaps of a version that knows no fences.
+    /// Matches a reply to this node, and loads the address that it is for. Such a reply lifts that address's fence: the
+    /// kernel never asks for an address that it has, so either the address is gone, or an agent runs here and has
+    /// asked. That agent may be of a version that knows no fences.
     reply: &'static [Expression<'static>],
     /// Each matches a message that tells neighbours where an address is, and loads that address.
     claims: &'static [&'static [Expression<'static>]],

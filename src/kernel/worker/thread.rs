@@ -163,7 +163,11 @@ impl Thread {
             }
             Order::Adjust(_) => return,
             Order::Unbind(address) => return reconciler.unbind(address),
-            Order::Renew => return reconciler.renew(Instant::now()),
+            Order::Renew => {
+                // The agent's first turn orders this, and from then on it answers for its addresses.
+                self.fence.iter().for_each(Fence::lift);
+                return reconciler.renew(Instant::now());
+            }
             Order::Unfence => return self.fence.iter().for_each(Fence::lift),
         };
         self.gateways.iter_mut().for_each(|gateways| gateways.set(binding.address, binding.link, binding.replies));

@@ -13,9 +13,11 @@ use crate::{
     model::{
         Name,
         address::parse_address,
+        frame::NodeId,
         node::{AddressSource, DRAIN_ANNOTATION, Node},
         state::State,
     },
+    support::hash::{hash_text, mix},
     support::text::parse_switch,
 };
 
@@ -73,6 +75,7 @@ pub fn decode(json: &str, names: &mut Names) -> Result<Object, String> {
     let name = Name::from(raw.metadata.name.as_str());
     let node = Node {
         name: name.clone(),
+        id: NodeId::new(mix(hash_text(&raw.metadata.uid)) as u32),
         labels: raw.metadata.labels(names),
         addresses: addresses.collect(),
         restriction: restriction(&raw),

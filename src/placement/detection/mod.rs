@@ -189,7 +189,7 @@ impl Detector {
         self.isolation_of(link).remember_gateway(gateway);
     }
 
-    /// Claims that still wait to be sent must go out as weak as those before them.
+    /// Keeps `cut_off` set in our claims until the queries that are queued have been sent.
     pub fn extend_hold_down(&mut self, now: Moment) {
         self.isolation.values_mut().for_each(|isolation| isolation.extend_hold_down(now));
     }
@@ -239,8 +239,8 @@ impl Detector {
                 monitor.reply_heard(Replier::Agent, lease_renewed_at) || has_new_address
             }
             (Body::Reply { .. }, None) if to_us => monitor.reply_heard(Replier::Kernel, lease_renewed_at),
-            // Otherwise we would yield to a peer that we think dead, and take the address straight back. While we are
-            // cut off, that peer would only be found dead again.
+            // A firm claim revives a dead peer, or we would yield to it and take the address straight back. It does not
+            // while we are cut off, because that peer would only be found dead again.
             (_, Some(Tag::Claim(Claim { cut_off: false, .. }))) => {
                 monitor.dead_since.is_some() && !isolation.is_suspected()
             }

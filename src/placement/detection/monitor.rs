@@ -168,7 +168,11 @@ impl Monitor {
         paths.to = mac;
         let path =
             paths.addresses.iter_mut().find(|(_, known)| known.is_ipv4() == address.is_ipv4() && *known != address);
-        path.map(|(_, known)| *known = if address.is_unspecified() { *known } else { address }).is_some()
+        let Some((_, known)) = path else { return false };
+        if !address.is_unspecified() {
+            *known = address;
+        }
+        true
     }
 
     /// Takes in an ARP or NDP reply, and returns whether it shows that the peer is alive.

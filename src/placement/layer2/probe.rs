@@ -19,6 +19,7 @@ use crate::{
 };
 
 const CAREFUL_REQUESTS: u8 = 10;
+const FENCE_REQUESTS: u8 = 7;
 
 /// A run of requests for an address, none of which may get a reply.
 #[derive(Debug)]
@@ -101,6 +102,11 @@ impl Probe {
             _ if self.sent >= requests => Progress::Silent,
             _ => Progress::SendRequest,
         }
+    }
+
+    /// The last requests of a fence are ordinary ones, in case another host has the address too.
+    pub fn sends_fence(&self) -> bool {
+        self.kind == ProbeKind::Fence && self.sent < FENCE_REQUESTS
     }
 
     pub fn requests_sent(&self) -> u8 {

@@ -11,7 +11,7 @@ pub use self::peer::{Peer, PeerId, RingPlace};
 use super::{time::Moment, timers::STARTUP_WAIT};
 use crate::model::{
     Name,
-    frame::{Claim, NodeId},
+    frame::{Claim, Frame, NodeId},
     mac::Mac,
     node::Node,
     report::Report,
@@ -74,6 +74,10 @@ impl Membership {
 
     pub fn own_node(&self) -> Option<&Node> {
         self.nodes.get(&self.own_name).map(|node| &**node)
+    }
+
+    pub fn own_id(&self) -> Option<NodeId> {
+        self.own_node()?.id
     }
 
     pub fn own_ring(&self) -> RingPlace {
@@ -230,14 +234,17 @@ impl Membership {
         self.peers.get_mut(&id).is_some_and(Peer::agent_heard)
     }
 
-    /// The peer that has sent a frame. A frame that names its node also teaches us a MAC that no report has yet, so that
-    /// the frames of that node's kernel are known too.
-    pub fn identify(&mut self, mac: Mac, node: Option<NodeId>) -> Option<PeerId> {
-        if let Some(known) = self.with_mac(mac) {
+    /// The peer that has sent a frame. An agent's frame also teaches us a MAC that no report has yet, so that the frames
+    /// of that node's kernel are known too. The reply to an echo does not, because a router may have passed it on.
+    pub fn identify(&mut self, frame: Frame) -> Option<PeerId> {
+        if let Some(known) = self.with_mac(frame.from) {
             return Some(known);
         }
-        let node = node?;
-        let (id, peer) = self.peers.iter_mut().find(|(_, peer)| peer.ring.node_id() == Some(node))?;
+        let (mac, node) = (frame.from, frame.node?);
+        let (id, peer) = self.peers.iter_mut().find(|(_, peer)| peer.node_id() == Some(node))?;
+        if frame.tag.is_none() {
+            return Some(*id);
+        }
         if peer.learned_macs.len() == LEARNED_MACS {
             self.by_mac.remove(&peer.learned_macs.remove(0));
         }

@@ -57,10 +57,6 @@ pub struct RingPlace {
 }
 
 impl RingPlace {
-    pub fn node_id(self) -> Option<NodeId> {
-        NodeId::new(self.hash as u32)
-    }
-
     pub(super) fn of(name: &str) -> Self {
         RingPlace { hash: mix(hash_text(name)), position: 0 }
     }
@@ -90,6 +86,10 @@ impl Peer {
             report_is_deleted: false,
             report_is_stale: false,
         }
+    }
+
+    pub fn node_id(&self) -> Option<NodeId> {
+        self.node.as_ref()?.id
     }
 
     /// What its report says, if it holds `address` as the only node.

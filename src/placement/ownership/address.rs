@@ -43,7 +43,7 @@ pub enum Desired {
         link: LinkIndex,
         expires: bool,
     },
-    Claimed(Arc<Rules>),
+    Wanted(Arc<Rules>),
     /// It must never be bound, for this reason.
     Refused(State),
 }
@@ -71,7 +71,7 @@ impl AddressState {
     }
 
     pub fn rules(&self) -> Option<&Rules> {
-        if let Desired::Claimed(rules) = &self.desired { Some(rules) } else { None }
+        if let Desired::Wanted(rules) = &self.desired { Some(rules) } else { None }
     }
 
     /// Its link and whether it expires, if this node holds it.
@@ -92,7 +92,7 @@ impl AddressState {
     pub fn link(&self, ip: IpAddr, context: &Context) -> Option<LinkIndex> {
         match (self.ownership.hold(), &self.desired) {
             (Some(Hold { link, .. }), _) | (None, Desired::Adopted { link, .. }) => Some(*link),
-            (None, Desired::Claimed(rules)) => context.link_for(ip, rules).map(|link| link.index),
+            (None, Desired::Wanted(rules)) => context.link_for(ip, rules).map(|link| link.index),
             (None, Desired::Refused(_)) => None,
         }
     }

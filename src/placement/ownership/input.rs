@@ -181,7 +181,7 @@ fn bind_failed(this: &mut Transition, error: Name) {
 
 /// Active to Standby. A peer may have taken the address since it expired, so it is probed for like any other.
 ///
-/// While a bind is under way, a loss is news of an earlier one.
+/// A loss during a bind is ignored, because it is about the binding before.
 fn lost(this: &mut Transition) {
     if let Some(&Hold { link, term, cause, .. }) = this.address.ownership.active() {
         this.address.ownership =

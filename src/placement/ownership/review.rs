@@ -32,7 +32,7 @@ use crate::{
 
 /// How this node would hold an address.
 #[derive(Clone, Copy)]
-struct Terms {
+struct BindOptions {
     link: LinkIndex,
     holders: Holders,
     expires: bool,
@@ -51,7 +51,7 @@ pub fn review(ip: IpAddr, address: &mut AddressState, context: &Context) -> (Opt
             Some(Conclusion::state(state))
         }
         Desired::Adopted { link, expires } => Some(review_adopted(this, link, expires)),
-        Desired::Claimed(rules) => review_claimed(this, &rules),
+        Desired::Wanted(rules) => review_wanted(this, &rules),
     };
     (conclusion, transition.effects)
 }
@@ -69,14 +69,14 @@ fn review_adopted(this: &mut Transition, link: LinkIndex, expires: bool) -> Conc
         Some(seen @ Observation { owner: Owner::Nobody(_) | Owner::Ourselves { .. }, at, .. })
             if context.local.network().owner_of(this.ip).is_none() =>
         {
-            let terms = Terms { link, holders, expires: expires && holders == Holders::One };
-            probe(this, seen, ProbePlan { at, kind: ProbeKind::Fresh, needed_since: at }, terms)
+            let options = BindOptions { link, holders, expires: expires && holders == Holders::One };
+            probe(this, seen, ProbePlan { at, kind: ProbeKind::Fresh, needed_since: at }, options)
         }
         _ => conclude(this),
     }
 }
 
-fn review_claimed(this: &mut Transition, rules: &Rules) -> Option<Conclusion> {
+fn review_wanted(this: &mut Transition, rules: &Rules) -> Option<Conclusion> {
     let (ip, context) = (this.ip, this.context);
     if let Some(owner) = this.address.owner().and_then(|owner| owner.after_membership_change(ip, context)) {
         this.observe(owner);
@@ -148,9 +148,10 @@ fn review_standby(
         && awaits_reconfiguration(link, ranking, context)
         && context.local.network().owner_of(ip).is_none()
     {
-        let terms = Terms { link, holders, expires: holders == Holders::One && has_successor(ranking, link, context) };
+        let options =
+            BindOptions { link, holders, expires: holders == Holders::One && has_successor(ranking, link, context) };
         let plan = ProbePlan { at: seen.at, kind: ProbeKind::Fresh, needed_since: seen.at };
-        return probe(this, seen, plan, terms).until(context.local.settled_at());
+        return probe(this, seen, plan, options).until(context.local.settled_at());
     }
     let own = match standby::eligibility(ip, rules, seen.owner, ranking, context) {
         Ok(own) => own,
@@ -163,8 +164,8 @@ fn review_standby(
         if standby::is_outranked(own, ranking) {
             return Conclusion::state(own.restriction.unwrap_or(State::Standby));
         }
-        let terms = Terms { link: own.link, holders, expires: false };
-        return bind(this, seen.owner, terms, Cause::New, Confirmation::Confirmed, seen.at);
+        let options = BindOptions { link: own.link, holders, expires: false };
+        return bind(this, seen.owner, options, Cause::New, Confirmation::Confirmed, seen.at);
     }
 
     let is_monitored = |peer: &_| {
@@ -173,8 +174,8 @@ fn review_standby(
     let watched = seen.owner.holder().filter(is_monitored).filter(|_| ranking.position_of(own) < STANDBYS);
     this.watch(watched.map(|peer| (own.link, peer)));
     let has_live_holder = seen.owner.last_holder().is_some() && !ranking.holder_is_dead;
-    let terms =
-        Terms { link: own.link, holders, expires: has_live_holder || has_successor(ranking, own.link, context) };
+    let options =
+        BindOptions { link: own.link, holders, expires: has_live_holder || has_successor(ranking, own.link, context) };
 
     // Each node checks on a foreign host at its own pace, so a fitter node must get the time to see it gone too.
     if this.address.ownership.probe().is_some_and(|probe| standby::foreign_host_has_left(seen.owner, probe, context))
@@ -184,10 +185,10 @@ fn review_standby(
         this.address.ownership = Ownership::Standby(seen);
     }
     match standby::plan(ip, seen, own, ranking, context) {
-        Plan::Probe(plan) => probe(this, seen, plan, terms),
+        Plan::Probe(plan) => probe(this, seen, plan, options),
         Plan::AcceptOffer(cause) => {
             this.stop_probing();
-            bind(this, seen.owner, terms, cause, Confirmation::Confirmed, context.now)
+            bind(this, seen.owner, options, cause, Confirmation::Confirmed, context.now)
         }
         Plan::Wait => {
             this.stop_probing();
@@ -197,8 +198,8 @@ fn review_standby(
 }
 
 /// Standby to Probing when the plan's time has come, and from there to Binding or back.
-fn probe(this: &mut Transition, seen: Observation, plan: ProbePlan, terms: Terms) -> Conclusion {
-    let (context, now, link) = (this.context, this.context.now, terms.link);
+fn probe(this: &mut Transition, seen: Observation, plan: ProbePlan, options: BindOptions) -> Conclusion {
+    let (context, now, link) = (this.context, this.context.now, options.link);
     let earliest = match seen.owner {
         Owner::Ourselves { .. } => plan.at,
         _ => context.membership.complete_at().max(context.detector.may_take_at(link)),
@@ -213,7 +214,7 @@ fn probe(this: &mut Transition, seen: Observation, plan: ProbePlan, terms: Terms
             Ownership::Probing(seen, Box::new(Probe::new(link, plan.kind, plan.needed_since, now)));
     }
     let Some(probe) = this.probe() else { return conclude(this) };
-    let can_ask = context.local.can_send_on(link) && terms.holders == Holders::One;
+    let can_ask = context.local.can_send_on(link) && options.holders == Holders::One;
     let requests = if can_ask { standby::requests_needed(probe, context) } else { 0 };
     match standby::progress(seen.owner, probe, requests, context) {
         Progress::Waiting(until) => conclude(this).until(until),
@@ -240,7 +241,7 @@ fn probe(this: &mut Transition, seen: Observation, plan: ProbePlan, terms: Terms
                 if is_takeover || !can_ask { Confirmation::Confirmed } else { Confirmation::Provisional };
             let cause = if probe.kind == ProbeKind::Fence { Cause::AgentLost } else { seen.owner.cause_of_taking() };
             let needed_since = probe.needed_since;
-            bind(this, seen.owner, terms, cause, confirmation, needed_since)
+            bind(this, seen.owner, options, cause, confirmation, needed_since)
         }
     }
 }
@@ -249,17 +250,17 @@ fn probe(this: &mut Transition, seen: Observation, plan: ProbePlan, terms: Terms
 fn bind(
     this: &mut Transition,
     from: Owner,
-    terms: Terms,
+    options: BindOptions,
     cause: Cause,
     confirmation: Confirmation,
     needed_since: Moment,
 ) -> Conclusion {
-    let Terms { link, holders, expires } = terms;
+    let BindOptions { link, holders, expires } = options;
     let mut hold = Hold::new(link, this.address.highest_term.saturating_add(1), cause, holders, expires);
     hold.confirmation = confirmation;
     match from {
         Owner::Ourselves { term, cause, .. } => (hold.term, hold.cause) = (term, cause),
-        // An offer is its holder's own word. Only the silence after a probe can be our deafness.
+        // Only if we take it after an unanswered probe, and not after its holder's offer.
         _ => hold.taken_while_cut_off = this.probe().is_some() && this.context.detector.is_cut_off(link),
     }
     this.watch(None);
@@ -288,6 +289,7 @@ fn conclude(this: &mut Transition) -> Conclusion {
         }
         Ownership::Active { hold, announcer } => {
             this.effects.extend(announce(hold, announcer, context));
+            confirm(hold, announcer, context);
             held(ip, hold, context).until(announcer.due())
         }
     }
@@ -312,19 +314,25 @@ fn held(ip: IpAddr, hold: &mut Hold, context: &Context) -> Conclusion {
     Conclusion::of(status).until(conflict.map_or(Moment::NEVER, |(_, forgotten_at)| forgotten_at))
 }
 
+/// Once its announcements are over, a provisional address is asked about once more, and then confirmed.
+fn confirm(hold: &mut Hold, announcer: &mut Announcer, context: &Context) {
+    hold.confirmation = match hold.confirmation {
+        Confirmation::Confirmed => return,
+        _ if *announcer != Announcer::Idle => return,
+        // A foreign host's reply might not reach us, so we ask when we hear others again.
+        _ if context.detector.is_cut_off(hold.link) => Confirmation::Provisional,
+        Confirmation::Provisional => {
+            *announcer = Announcer::Confirm { at: context.now + CONFIRMATION_QUERY };
+            Confirmation::Querying
+        }
+        Confirmation::Querying => Confirmation::Confirmed,
+    };
+}
+
 fn announce(hold: &mut Hold, announcer: &mut Announcer, context: &Context) -> Option<Effect> {
     let announcement = announcer.poll(context.local.can_send_on(hold.link), context.now)?;
     if *announcer == Announcer::Idle {
         hold.contention.iter_mut().for_each(|contention| contention.untagged_replies = 0);
-        // A brief cut can pass unnoticed, and a foreign host replies to a request but not to an announcement.
-        match hold.confirmation {
-            _ if context.detector.is_cut_off(hold.link) => {}
-            Confirmation::Provisional => {
-                (hold.confirmation, *announcer) =
-                    (Confirmation::Querying, Announcer::Confirm { at: context.now + CONFIRMATION_QUERY });
-            }
-            Confirmation::Querying | Confirmation::Confirmed => hold.confirmation = Confirmation::Confirmed,
-        }
     }
     let (frame, priority) = match announcement {
         Announcement::Nothing => return None,

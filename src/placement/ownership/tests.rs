@@ -26,7 +26,7 @@ impl Case {
     fn new() -> Case {
         let mut context = Context::new(Config::for_tests(Mode::OneNode));
         context.local.set_network(network(link(OWN_MAC, 3)), context.now);
-        let address = AddressState::new(ADDRESS, Desired::Claimed(Arc::default()), &context);
+        let address = AddressState::new(ADDRESS, Desired::Wanted(Arc::default()), &context);
         Case { address, context, history: vec!["Standby"] }
     }
 

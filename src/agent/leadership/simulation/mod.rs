@@ -32,7 +32,7 @@ fn no_address_is_given_twice_or_changes_by_itself_and_every_service_is_served() 
 }
 
 #[test]
-fn each_part_of_the_fence_is_needed() {
+fn each_safeguard_of_the_ledger_is_needed() {
     use MissingSafeguard::*;
     for missing in [LedgerNotInherited, NoFreshList, UnconditionalStatus, UnconditionalLease] {
         let is_duplicate = |failure| matches!(failure, TestError::Fail(why, _) if why.message().contains("given to"));

@@ -22,7 +22,7 @@ use crate::{
 pub const TICK: Duration = Duration::from_millis(10);
 pub const FOREIGN_HOST: Mac = Mac([2, 0, 0, 0, 0, 3]);
 
-/// A part of the fence, taken away to show that the simulation needs it.
+/// One of the ledger's safeguards, taken away to show that the simulation needs it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum MissingSafeguard {
     LedgerNotInherited,
