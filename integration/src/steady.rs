@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use crate::{AGENT_NAMESPACE, Lab, Node, eventually, eventually_eq, ips};
 
 const QUIET: Duration = Duration::from_millis(1500);
+/// An agent's first verdict on forwarding takes three checks, and changes its report. Some agents never reach one.
+const QUIET_WITHOUT_VERDICT: Duration = Duration::from_secs(6);
 
 impl Lab {
     /// The path of the agents' Leases.
@@ -19,17 +21,20 @@ impl Lab {
         let (mut seen, mut since) = (Vec::new(), Instant::now());
         eventually("the agents' state Leases stop changing", || {
             let leases = self.api().list(&self.leases());
-            let version_of = |node: &Node| {
+            let lease_of = |node: &Node| {
                 let name = format!("extip-state-{}", node.name());
-                let lease = leases.iter().find(|lease| lease["metadata"]["name"] == name);
-                lease.map(|lease| lease["metadata"]["resourceVersion"].clone())
+                leases.iter().find(|lease| lease["metadata"]["name"] == name).map(|lease| &lease["metadata"])
             };
-            let versions: Vec<_> =
-                self.nodes().iter().filter(|node| node.agent().is_running()).map(version_of).collect();
+            let running: Vec<_> = self.nodes().iter().filter(|node| node.agent().is_running()).map(lease_of).collect();
+            let versions: Vec<_> = running.iter().map(|lease| lease.map(|it| it["resourceVersion"].clone())).collect();
+            let have_verdicts = running.iter().flatten().all(|lease| {
+                let report = lease["annotations"]["extip.io/report"].as_str().unwrap_or_default();
+                report.contains(r#""forwarding":"#) && !report.contains("Unproven")
+            });
             if versions != seen || versions.contains(&None) {
                 (seen, since) = (versions, Instant::now());
             }
-            since.elapsed() >= QUIET
+            since.elapsed() >= if have_verdicts { QUIET } else { QUIET_WITHOUT_VERDICT }
         });
     }
 
