@@ -15,7 +15,7 @@ const SPARE_ROOM: usize = 256;
 
 #[derive(Default)]
 pub struct Addresses {
-    rows: CompactMap<IpAddr, Box<TableRow>>,
+    rows: CompactMap<IpAddr, Box<AddressEntry>>,
     /// Each row's `next_review`, in order. An entry may outlive its row.
     schedule: BTreeSet<(Moment, IpAddr)>,
     /// Addresses that have had an input since their last review.
@@ -26,7 +26,7 @@ pub struct Addresses {
     pass_again: bool,
 }
 
-pub struct TableRow {
+pub struct AddressEntry {
     pub address: AddressState,
     /// Unset before its first review.
     pub status: Option<Arc<Status>>,
@@ -44,11 +44,11 @@ impl Addresses {
         self.rows.get(&ip).map(|row| &row.address)
     }
 
-    pub fn row_mut(&mut self, ip: IpAddr) -> Option<&mut TableRow> {
+    pub fn row_mut(&mut self, ip: IpAddr) -> Option<&mut AddressEntry> {
         self.rows.get_mut(&ip).map(|row| &mut **row)
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = (IpAddr, &TableRow)> {
+    pub fn rows(&self) -> impl Iterator<Item = (IpAddr, &AddressEntry)> {
         self.rows.iter().map(|(ip, row)| (ip, &**row))
     }
 
@@ -65,12 +65,12 @@ impl Addresses {
     pub fn insert(&mut self, ip: IpAddr, address: AddressState) {
         let (queued, next_review) = (Queued::default(), Moment::NEVER);
         let row =
-            TableRow { address, status: None, published: false, since: 0, queued, next_review, is_changed: false };
+            AddressEntry { address, status: None, published: false, since: 0, queued, next_review, is_changed: false };
         self.rows.insert(ip, Box::new(row));
         self.review_soon(ip);
     }
 
-    pub fn remove(&mut self, ip: IpAddr) -> Option<Box<TableRow>> {
+    pub fn remove(&mut self, ip: IpAddr) -> Option<Box<AddressEntry>> {
         self.rows.remove(&ip)
     }
 

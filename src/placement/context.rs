@@ -9,7 +9,7 @@ use super::{
     local::LocalNode,
     membership::{Membership, PeerId},
     ranking::{Ranking, rank},
-    removals::Removals,
+    removals::RemovalCounts,
     time::Moment,
     timers::Timers,
 };
@@ -29,7 +29,7 @@ pub struct Context {
     pub membership: Membership,
     pub detector: Detector,
     pub pacer: Pacer,
-    pub removals: Removals,
+    pub removals: RemovalCounts,
     /// What `extip rebalance` asks this node to hand over, and to whom.
     pub moves: BTreeMap<IpAddr, Name>,
     /// How many addresses this node holds.
@@ -47,7 +47,7 @@ impl Context {
             membership: Membership::new(config.node, config.heartbeat_period),
             detector: Detector::new(timers),
             pacer: Pacer::new(config.announce_rate),
-            removals: Removals::default(),
+            removals: RemovalCounts::default(),
             moves: BTreeMap::new(),
             held: 0,
         }

@@ -11,13 +11,13 @@ use super::{
 const TOO_MANY: u8 = 5;
 
 #[derive(Debug, Default)]
-pub struct Removals {
+pub struct RemovalCounts {
     /// How many times in a row each address was removed, and when last.
     runs: BTreeMap<IpAddr, (u8, Moment)>,
     next_tidy: Moment,
 }
 
-impl Removals {
+impl RemovalCounts {
     pub fn note(&mut self, address: IpAddr, now: Moment) {
         let is_current =
             |&(count, at): &(u8, Moment)| now < at + if count < TOO_MANY { REMOVAL_GAP } else { REMOVAL_BAR };
@@ -44,7 +44,7 @@ mod tests {
     #[test]
     fn only_removals_in_quick_succession_bar_an_address() {
         for (gap, is_barred) in [(REMOVAL_GAP / 2, true), (REMOVAL_GAP, false)] {
-            let mut removals = Removals::default();
+            let mut removals = RemovalCounts::default();
             (0..5).for_each(|count| removals.note(ADDRESS, Moment::START + gap * count));
             assert_eq!(removals.barred_until(ADDRESS, Moment::START + gap * 5).is_some(), is_barred);
             assert_eq!(removals.barred_until(ADDRESS, Moment::START + REMOVAL_BAR * 2), None);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
-    addresses::{Addresses, TableRow},
+    addresses::{AddressEntry, Addresses},
     context::Context,
     event::Action,
     ownership::Conclusion,
@@ -49,7 +49,7 @@ impl ReportState {
     pub fn record(
         &mut self,
         ip: IpAddr,
-        row: &mut TableRow,
+        row: &mut AddressEntry,
         conclusion: Conclusion,
         context: &Context,
     ) -> Option<Action> {
