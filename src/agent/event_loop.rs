@@ -100,7 +100,7 @@ impl Agent {
         self.datapath.read_clock(&mut self.pipeline);
         self.leadership.advance(&mut self.pipeline, &mut self.watches, &mut self.background);
         self.pipeline.heartbeats.set_leading(self.leadership.leads());
-        self.watches.need_heartbeats(self.pipeline.needs_heartbeats(), &mut self.background);
+        self.watches.set_heartbeats_needed(self.pipeline.needs_heartbeats());
         let due =
             self.datapath.turn(&mut self.pipeline, &mut self.monitoring.metrics, |pipeline, output| match output {
                 Output::Report(report) => self.reporter.report(&report),

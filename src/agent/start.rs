@@ -53,6 +53,7 @@ async fn start(flags: &AgentFlags, cluster: &ClusterFlags) -> anyhow::Result<Age
     for kind in [Kind::Services, Kind::Nodes, Kind::Leases, Kind::AddressPools, Kind::BgpPeers] {
         watches.need(kind, &mut background);
     }
+    watches.follow_heartbeats(&mut background);
     if mode == KeepConnections::Always {
         watches.need(Kind::EndpointSlices, &mut background);
     }

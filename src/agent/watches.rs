@@ -54,13 +54,13 @@ impl Watches {
         }
     }
 
-    /// Starts or stops their watch. When it stops, the store is told that there are none.
-    pub fn need_heartbeats(&mut self, is_needed: bool, background: &mut Background) {
-        const KIND: Kind = Kind::Heartbeats;
+    pub fn set_heartbeats_needed(&self, is_needed: bool) {
         self.needs_heartbeats.send_if_modified(|was_needed| std::mem::replace(was_needed, is_needed) != is_needed);
-        if !self.started.insert(KIND) {
-            return;
-        }
+    }
+
+    /// Watches the heartbeats whenever they are needed. When the watch stops, the store is told that there are none.
+    pub fn follow_heartbeats(&self, background: &mut Background) {
+        const KIND: Kind = Kind::Heartbeats;
         let (api, namespace, filter) = (self.api.clone(), self.namespace.clone(), self.filter.clone());
         let (restores, sender, mut needed) =
             (self.restores.clone(), self.sender.clone(), self.needs_heartbeats.subscribe());

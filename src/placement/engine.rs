@@ -356,9 +356,8 @@ impl Placement {
         let change = membership.set_report(name, report.clone(), *now);
         if change.profile_changed {
             detector.forget_paths(|peer| peer == change.peer);
-            self.addresses.review_all();
         }
-        if !SessionReport::carry_the_same(&change.before.sessions, &report.sessions) {
+        if change.profile_changed || !SessionReport::carry_the_same(&change.before.sessions, &report.sessions) {
             self.addresses.review_all();
         }
         for address in change.before.differences(&report) {

@@ -13,8 +13,10 @@ use crate::{
     placement::{Event, Moment},
 };
 
-/// How much later than its round a summary may come.
-const GRACE: Duration = Duration::from_secs(2);
+/// How much later than its round a summary may come. The more agents would start to watch, the longer they wait,
+/// because their requests slow an API server that is already slow.
+const LEAST_GRACE: Duration = Duration::from_secs(2);
+const GRACE_PER_PEER: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Heartbeats {
@@ -85,21 +87,29 @@ impl Pipeline {
             return self.tell(Event::HeartbeatListed(node.clone(), timeout));
         }
         self.tell(Event::Heartbeat(node.clone(), timeout));
-        let is_own = *node == self.node;
-        let Some(summarizer) = &mut self.heartbeats.summarizer else { return };
-        if !is_own {
-            return summarizer.peer_renewed(node);
+        if *node == self.node {
+            self.end_round(round, timeout);
+        } else if let Some(summarizer) = &mut self.heartbeats.summarizer {
+            summarizer.peer_renewed(node);
         }
-        let Some((began, renewed)) = summarizer.round.replace((self.now, BTreeSet::from([node.clone()]))) else {
-            return;
-        };
-        let reported = self.cluster.reports.iter().map(|(node, _)| node);
-        let missing = reported.filter(|node| !renewed.contains(*node)).cloned().collect();
-        // Agents would take a renewal from before an API outage for a recent one.
-        let is_on_time = self.now <= began + self.placement.view().heartbeat_period() + GRACE;
-        let summary =
-            (is_on_time && self.can_summarize(timeout)).then_some(HeartbeatSummary { round, timeout, missing });
-        self.heartbeats.summarizer.iter_mut().for_each(|summarizer| summarizer.publish(summary.clone()));
+    }
+
+    /// The leader's own renewal ends one round and begins the next.
+    fn end_round(&mut self, round: i64, timeout: Duration) {
+        let Some(mut summarizer) = self.heartbeats.summarizer.take() else { return };
+        if let Some((began, renewed)) = summarizer.round.replace((self.now, BTreeSet::from([self.node.clone()]))) {
+            let reported = self.cluster.reports.iter().map(|(node, _)| node);
+            let missing = reported.filter(|node| !renewed.contains(*node)).cloned().collect();
+            // Agents would take a renewal from before an API outage for a recent one.
+            let is_valid = self.now <= self.round_deadline(began) && self.can_summarize(timeout);
+            summarizer.publish(is_valid.then_some(HeartbeatSummary { round, timeout, missing }));
+        }
+        self.heartbeats.summarizer = Some(summarizer);
+    }
+
+    fn round_deadline(&self, began: Moment) -> Moment {
+        let placement = self.placement.view();
+        began + longest_round(placement.heartbeat_period(), placement.peers().count())
     }
 
     /// Withdraws the summary at once if it no longer tells the whole story.
@@ -139,9 +149,27 @@ impl Pipeline {
                 .into_iter()
                 .for_each(|node| self.tell(Event::Heartbeat(node, new.timeout))),
             None => {
-                self.heartbeats.trusted_until = self.now + self.placement.view().heartbeat_period() + GRACE;
+                self.heartbeats.trusted_until = self.round_deadline(self.now);
                 self.tell(Event::HeartbeatRound(new));
             }
         }
+    }
+}
+
+/// The grace stops at half a period, well before the Leases that the last summary renewed would seem to run out.
+fn longest_round(period: Duration, peers: usize) -> Duration {
+    let grace = GRACE_PER_PEER.saturating_mul(peers.try_into().unwrap_or(u32::MAX));
+    period + grace.min(period / 2).max(LEAST_GRACE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_larger_cluster_waits_longer_for_a_summary_up_to_half_a_period() {
+        let seconds = |period, peers| longest_round(Duration::from_secs(period), peers).as_secs();
+        assert_eq!([2, 100, 200, 250, 5_000].map(|peers| seconds(10, peers)), [12, 12, 14, 15, 15]);
+        assert_eq!(seconds(3, 5_000), 5);
     }
 }

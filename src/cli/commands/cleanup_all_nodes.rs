@@ -10,11 +10,10 @@ use tokio::time::{Instant, sleep, timeout};
 use super::output::{print, some_of, tell};
 use crate::{
     cli::{CleanupFlags, Cli},
-    kubernetes::client::{Api, ApiError},
+    kubernetes::client::{Api, ApiError, WRITE_DEADLINE},
 };
 
 const POLL: Duration = Duration::from_millis(500);
-const WRITE_DEADLINE: Duration = Duration::from_secs(10);
 /// All pods are replaced at once, or the remaining agents would pass the addresses along. The volumes go because a
 /// Secret that is already deleted would keep a pod from starting.
 const CLEANUP_MODE: &str = r#"{"spec": {

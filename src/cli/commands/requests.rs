@@ -10,11 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::time::timeout;
 
-use crate::kubernetes::client::{Api, ApiError};
-
-const READ_TIMEOUT: Duration = Duration::from_secs(30);
-const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
-const PAGE_SIZE: u32 = 250;
+use crate::kubernetes::client::{Api, ApiError, PAGE_SIZE, READ_DEADLINE, WRITE_DEADLINE};
 
 /// Objects of the kind `K`, in one namespace or in all, without `K`'s decoder.
 ///
@@ -28,11 +24,11 @@ pub fn dynamic<K: Resource<DynamicType = ()>>(api: &Api, namespace: Option<&str>
 }
 
 pub async fn read<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-    within(READ_TIMEOUT, request).await
+    within(READ_DEADLINE, request).await
 }
 
 pub async fn write<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-    within(WRITE_TIMEOUT, request).await
+    within(WRITE_DEADLINE, request).await
 }
 
 async fn within<T>(limit: Duration, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {

@@ -11,11 +11,11 @@ use tokio::time::timeout;
 
 use super::{bypass::Bypass, config::ApiAccess, connection, error::ApiError};
 
-pub(super) const WRITE_DEADLINE: Duration = Duration::from_secs(10);
+pub const WRITE_DEADLINE: Duration = Duration::from_secs(10);
 const HEAD_DEADLINE: Duration = Duration::from_secs(10);
-pub(super) const READ_DEADLINE: Duration = Duration::from_secs(30);
+pub const READ_DEADLINE: Duration = Duration::from_secs(30);
 /// A page is held in memory whole, so its size sets the peak during a relist.
-const PAGE_SIZE: usize = 250;
+pub const PAGE_SIZE: u32 = 250;
 
 /// Requests are never retried here: each caller knows whether its write is still wanted.
 #[derive(Clone)]

@@ -10,7 +10,7 @@ mod error;
 pub mod fake;
 mod proxy;
 
-pub use api::{Api, Versioned, escape, with_query};
+pub use api::{Api, PAGE_SIZE, READ_DEADLINE, Versioned, WRITE_DEADLINE, escape, with_query};
 pub use collection::Collection;
 pub use config::ApiAccess;
 pub use error::ApiError;

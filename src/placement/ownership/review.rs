@@ -191,10 +191,11 @@ fn review_standby(
     let is_monitored = |peer: &_| {
         context.detector.has_monitor((own.link, *peer)) || ranking.unmonitored.iter().any(|(id, _)| id == peer)
     };
-    let watched = seen.owner.holder().filter(is_monitored).filter(|_| ranking.position_of(own) < STANDBYS);
+    let position = ranking.position_of(own);
+    let watched = seen.owner.holder().filter(|holder| position < STANDBYS && is_monitored(holder));
     this.watch(watched.map(|peer| (own.link, peer)));
     // The nodes before us may be dead too, and those far from us on the ring are seldom visited.
-    if ranking.holder_is_dead && ranking.position_of(own) < 2 * STANDBYS {
+    if ranking.holder_is_dead && position < 2 * STANDBYS {
         this.effects.extend(ranking.before(own).map(|other| Effect::Visit((own.link, other.peer))));
     }
     let has_live_holder = seen.owner.last_holder().is_some() && !ranking.holder_is_dead;

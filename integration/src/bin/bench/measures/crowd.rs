@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use extip_lab::{Frame, Lab, Node, Payload, Process, bulk_v4, eventually, pause, v6};
+use extip_lab::{Frame, Lab, Node, Payload, Process, bulk_v4, eventually, pause, v6, within};
 
 use super::gaps::record_gaps;
 use crate::instruments::priority::favouring;
@@ -15,7 +15,7 @@ const SIZES: [(usize, usize); 4] = [(15, 150), (30, 150), (100, 300), (300, 30)]
 /// More agents would fill two cores with their echoes, so they send a tenth as many. Leases are renewed as usual.
 const MOST_AT_DEFAULTS: usize = 100;
 const WEB: [IpAddr; 2] = [IpAddr::V4(std::net::Ipv4Addr::new(198, 18, 200, 1)), v6(0x2000)];
-/// Agents go by the leader's summary from its next round on.
+/// Longer than a round of the leader's summaries.
 const SETTLING_SECONDS: f64 = 15.0;
 /// A kernel checks each neighbour at least this often.
 const WINDOW: Duration = Duration::from_secs(50);
@@ -35,7 +35,7 @@ pub fn run(session: &Session) {
             lab.service(&format!("bulk-{number}")).external_ips(share).apply();
             lab.eventually_serves(share);
         }
-        pause(SETTLING_SECONDS);
+        wait_for_summaries(&lab, size);
         measure_idle(session, &lab, &format!("{size} nodes"));
 
         if [30, 100].contains(&size) {
@@ -53,6 +53,17 @@ fn join(lab: &Lab, nodes: &[Node]) {
         batch.iter().for_each(|node| node.agent().wait_until_ready());
     }
     lab.settle();
+}
+
+/// Starting many agents on few cores delays the leader's summaries, and the agents then watch the heartbeats themselves.
+fn wait_for_summaries(lab: &Lab, size: usize) {
+    let watches = || lab.api().metric(&["apiserver_longrunning_requests{", r#"resource="leases""#]);
+    let mut calm_rounds = 0;
+    within(Duration::from_secs(300), "only the leader watches the heartbeats", || {
+        pause(SETTLING_SECONDS);
+        calm_rounds = if watches() < size as f64 + 5.0 { calm_rounds + 1 } else { 0 };
+        calm_rounds > usize::from(size > MOST_AT_DEFAULTS)
+    });
 }
 
 /// Each broadcast of a failover wakes every agent, and the standbys would not have to wait for that on machines of
