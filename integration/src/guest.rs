@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 
 use crate::isolation::INSIDE;
 use crate::network::switch;
-use crate::{API_ADDRESS, LAB_DIRECTORY, Lab, LabBuilder, extip_binary, run};
+use crate::{LAB_DIRECTORY, Lab, LabBuilder, extip_binary, run};
 
 /// Set in the guest.
 const GUEST: &str = "LAB_GUEST";
@@ -39,12 +39,12 @@ pub(crate) fn is_guest() -> bool {
 pub(crate) fn join_host() {
     let here = nix::unistd::gettid().to_string();
     run(Command::new("nsenter").args(["--net=/proc/1/ns/net", "ip", "link", "set", "eth0", "netns", &here]), "");
-    switch(&format!(
-        "address del {API_ADDRESS}/24 dev management\n\
+    switch(
+        "address flush dev management\n\
          link set management address 02:00:00:00:01:02\n\
          address add 192.0.2.2/24 dev management\n\
-         link set eth0 master management up"
-    ));
+         link set eth0 master management up",
+    );
 }
 
 fn boot(lab: &Lab) {
