@@ -93,6 +93,35 @@ fn an_address_that_a_peer_has_only_announced_is_not_taken_for_that_nodes_own() {
 }
 
 #[test]
+fn a_reply_that_was_on_its_way_as_the_link_was_cut_does_not_show_that_a_foreign_host_has_left() {
+    let (gateway, foreign_host) = (fixtures::v4(1), Mac([2, 0, 0, 0, 0, 9]));
+    let reply = |from, address| {
+        let body = Body::Reply { address, requester: None };
+        Event::Heard(LINK, Frame { from, to: OWN_MAC, body, tag: None, node: None })
+    };
+    let probes = |node: &TestNode| {
+        node.sent.iter().filter(|frame| frame.body == Body::Request { source: None, target: ADDRESS }).count()
+    };
+    for (probes_before_reply, is_bound) in [(1, false), (2, false), (4, true)] {
+        let mut node = TestNode::wanting(Config::for_tests(Mode::OneNode), &[ADDRESS]);
+        node.tell(Event::Network(fixtures::network(Link { gateways: vec![gateway], ..fixtures::link(OWN_MAC, 3) })));
+        node.run_for(MOMENT);
+        node.tell(reply(foreign_host, ADDRESS));
+        node.run_for(SECOND);
+        node.sent.clear();
+
+        while probes(&node) < probes_before_reply {
+            node.run_for(Duration::from_millis(1));
+        }
+        node.run_for(Duration::from_millis(1));
+        node.tell(reply(PEER_MAC, gateway));
+        node.run_for(SECOND);
+
+        assert_eq!(node.bound.contains(&ADDRESS), is_bound, "after {probes_before_reply} probes");
+    }
+}
+
+#[test]
 fn a_node_that_wakes_after_its_address_expired_does_not_fight_the_new_holder() {
     let mut node = TestNode::wanting(Config::for_tests(Mode::OneNode), &[]);
     peer_reports(&mut node, None);

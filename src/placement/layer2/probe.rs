@@ -20,6 +20,8 @@ use crate::{
 
 const CAREFUL_REQUESTS: u8 = 10;
 const FENCE_REQUESTS: u8 = 7;
+/// A reply that arrives before this many requests have left may have been on its way when the link was cut.
+const REQUESTS_BEFORE_PROOF: u8 = 3;
 
 /// A run of requests for an address, none of which may get a reply.
 #[derive(Debug)]
@@ -28,10 +30,10 @@ pub struct Probe {
     pub kind: ProbeKind,
     /// Since when the address has needed a holder.
     pub needed_since: Moment,
-    /// Someone else replied to us between the first request and the last, so frames do pass.
+    /// Someone else replied to us between `proof_counts_from` and the last request, so frames do pass.
     pub link_is_proven: bool,
+    pub proof_counts_from: Option<Moment>,
     sent: u8,
-    first_sent: Option<Moment>,
     step: Step,
     /// The first kernel to reply. Its agent, if it has one, gets until the end of this step to add its claim.
     replier: Option<Mac>,
@@ -91,7 +93,7 @@ impl ProbeKind {
 impl Probe {
     pub fn new(link: LinkIndex, kind: ProbeKind, needed_since: Moment, now: Moment) -> Self {
         let step = Step::WaitingUntil(now);
-        Probe { link, kind, needed_since, link_is_proven: false, sent: 0, first_sent: None, step, replier: None }
+        Probe { link, kind, needed_since, link_is_proven: false, proof_counts_from: None, sent: 0, step, replier: None }
     }
 
     pub fn progress(&self, requests: u8, now: Moment) -> Progress {
@@ -113,10 +115,6 @@ impl Probe {
         self.sent
     }
 
-    pub fn first_sent(&self) -> Option<Moment> {
-        self.first_sent
-    }
-
     pub fn has_stalled(&self, now: Moment) -> bool {
         matches!(self.step, Step::WaitingUntil(due) if now >= due + PROBE_STALL)
     }
@@ -133,7 +131,9 @@ impl Probe {
     pub fn request_sent(&mut self, timers: Timers, now: Moment) -> Moment {
         let due = now + self.kind.gap(self.sent + 1, timers);
         (self.sent, self.step) = (self.sent + 1, Step::WaitingUntil(due));
-        self.first_sent.get_or_insert(now);
+        if self.sent == REQUESTS_BEFORE_PROOF {
+            self.proof_counts_from = Some(now);
+        }
         due
     }
 

@@ -246,7 +246,7 @@ fn probe_sent(this: &mut Transition) {
     if let Some(probe) = this.probe().filter(|probe| probe.is_in_pacer()) {
         probe.request_sent(context.timers, context.now);
         probe.link_is_proven |=
-            probe.first_sent().is_some_and(|since| context.detector.has_reply_since(probe.link, since));
+            probe.proof_counts_from.is_some_and(|since| context.detector.has_reply_since(probe.link, since));
     }
 }
 

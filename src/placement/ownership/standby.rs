@@ -154,11 +154,10 @@ pub fn foreign_host_has_left(owner: Owner, probe: &Probe, context: &Context) -> 
         && !context.detector.is_cut_off(probe.link)
 }
 
-/// A foreign host has missed a third of the requests, and no one else has replied meanwhile.
+/// A foreign host has missed the first requests, and no one else has replied since.
 pub fn needs_isolation_check(owner: Owner, probe: &Probe, context: &Context) -> bool {
     matches!(owner, Owner::Foreign(_))
-        && probe.requests_sent() >= requests_needed(probe, context) / 3
-        && !probe.first_sent().is_some_and(|since| context.detector.has_reply_since(probe.link, since))
+        && probe.proof_counts_from.is_some_and(|since| !context.detector.has_reply_since(probe.link, since))
 }
 
 pub fn requests_needed(probe: &Probe, context: &Context) -> u8 {
