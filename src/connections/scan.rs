@@ -97,12 +97,19 @@ impl Scanner {
     pub fn flow_of(&mut self, directory: &Directory, entry: Tracked) -> Option<(Flow, AddressRole)> {
         let served =
             directory.addresses.get(&entry.original.destination.ip).filter(|it| it.role != AddressRole::Standby)?;
-        let (flow, client) = (entry.flow()?, entry.original.source.ip);
+        // If the address came back, a closed entry would capture a later connection from the same port.
+        let (flow, role) = match served.role {
+            AddressRole::Draining | AddressRole::Stale if entry.has_closed() => {
+                (entry.flow_in_any_state()?, AddressRole::Stale)
+            }
+            role => (entry.flow()?, role),
+        };
+        let client = entry.original.source.ip;
         if self.links_of_clients.len() == REMEMBERED_CLIENTS {
             self.links_of_clients.clear();
         }
         let link = *self.links_of_clients.entry(client).or_insert_with(|| self.routes.direct_link(client));
-        (link.is_none() || link == served.link).then_some((flow, served.role))
+        (link.is_none() || link == served.link).then_some((flow, role))
     }
 
     /// Reads the next part of the table, if a scan is due. Returns the counts at its end.

@@ -55,13 +55,21 @@ pub struct Tracked {
 
 impl Tracked {
     pub fn is_open(&self) -> bool {
-        !self.is_expiring && self.state.tcp <= LAST_ACK
+        !self.is_expiring && !self.has_closed()
+    }
+
+    pub fn has_closed(&self) -> bool {
+        self.state.tcp > LAST_ACK
     }
 
     /// Unset unless it is open, and a service proxy has given it a backend.
     pub fn flow(&self) -> Option<Flow> {
+        self.flow_in_any_state().filter(|_| self.is_open())
+    }
+
+    pub fn flow_in_any_state(&self) -> Option<Flow> {
         let flow = Flow { client: self.original, backend: self.reply.source, via: self.reply.destination };
-        (self.is_open() && flow.backend != flow.client.destination).then_some(flow)
+        (flow.backend != flow.client.destination).then_some(flow)
     }
 
     /// Unset for other protocols than TCP and UDP, and for an entry in a zone, as Open vSwitch makes them.

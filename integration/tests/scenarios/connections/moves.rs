@@ -15,6 +15,33 @@ fn always_keeps_connections_through_moves_and_restarts() {
     moves_and_restarts(&Cluster::start(Mode::Always, ProxyMode::Iptables, PodNetwork::Vxlan, 1));
 }
 
+#[scenario]
+fn a_connection_is_kept_where_an_earlier_one_from_the_same_port_has_closed() {
+    let cluster = Cluster::start(Mode::Always, ProxyMode::Iptables, PodNetwork::Routed, 1);
+    let (lab, targets) = (&cluster.lab, cluster.with_backend(|node| node == 3));
+    lab.client().sysctl("ipv4/ip_local_port_range", "61000 61000");
+    lab.client().sysctl("ipv4/tcp_tw_reuse", 1);
+    let move_to = |node: usize| {
+        cluster.prefer(Some(&format!("n{node}")));
+        cluster.eventually_on(node);
+    };
+
+    let earlier = Load::idle("adopted by n2", lab.client(), &targets);
+    move_to(2);
+    cluster.eventually_drains(1, 0);
+    earlier.assert_kept(Mode::Always);
+    eventually_eq("the flows that n3 knows", Some(0.0), || lab.node(3).agent().metric("extip_flows_replicated"));
+    move_to(1);
+    cluster.eventually_no_node_drains();
+
+    let later = Load::idle("from the same port", lab.client(), &targets);
+    // The flows are not offered, so their packets meet whatever entries n2 still has.
+    lab.node(3).agent().freeze();
+    move_to(2);
+    pause(0.5);
+    later.assert_kept(Mode::Always);
+}
+
 fn moves_and_restarts(cluster: &Cluster) {
     let (lab, mode, targets) = (&cluster.lab, cluster.mode, &cluster.targets);
     let (client, n1, n2) = (lab.client(), lab.node(1), lab.node(2));
