@@ -1,7 +1,7 @@
 //! A node's links, as its own kernel shows them and as its peers read them in its report.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, Ipv6Addr},
 };
 
@@ -20,6 +20,8 @@ const DEEPEST_STACK: usize = 8;
 pub struct Network {
     /// Every interface of this node, in the order of their indices.
     pub links: Vec<Link>,
+    /// How often each link's MAC has changed. Clients may have learned one that came and went between two `Network`s.
+    pub mac_changes: BTreeMap<LinkIndex, u32>,
     /// `--iface` is set, and none of its interfaces exists at the moment.
     pub named_links_missing: bool,
     /// The addresses that `extip vip` holds or has reserved on this node. Only the agent's worker lists them.

@@ -85,9 +85,10 @@ impl LocalNode {
         let before = std::mem::replace(&mut self.network, network);
         let (is_first, mut changes) = (before.links.is_empty(), Vec::new());
         for old in before.links.iter().filter(|old| old.carrier) {
+            let has_changed_back = before.mac_changes.get(&old.index) != self.network.mac_changes.get(&old.index);
             match self.link(old.index).filter(|link| link.carrier) {
                 None => changes.push(LinkChange::LostCarrier(old.index)),
-                Some(link) if link.mac != old.mac => changes.push(LinkChange::NewMac(old.index)),
+                Some(link) if link.mac != old.mac || has_changed_back => changes.push(LinkChange::NewMac(old.index)),
                 Some(_) => {}
             }
         }

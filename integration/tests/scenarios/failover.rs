@@ -189,6 +189,25 @@ pub fn fail_over<'a>(lab: &'a Lab, addresses: [IpAddr; 2], victims: &[&Node], fa
     successors
 }
 
+#[scenario]
+fn a_mac_that_changes_and_changes_back_while_the_agent_is_stalled_is_announced() {
+    const OTHER: &str = "02:00:00:00:ee:01";
+    let lab = Lab::with_nodes(2);
+    let holder = lab.node(1);
+    lab.place(holder, "web", ADDRESSES);
+    pause(3.0);
+
+    // A peer's probes could set off an announcement too, and so hide the fault.
+    lab.nodes().iter().for_each(|node| node.agent().freeze());
+    holder.ip(&format!("link set eth0 address {OTHER}"));
+    lab.client().eventually_reaches(ADDRESSES);
+    assert_eq!(ADDRESSES.map(|address| lab.client().neighbour(address).unwrap()), [OTHER; 2]);
+    holder.ip(&format!("link set eth0 address {}", holder.mac()));
+    lab.nodes().iter().for_each(|node| node.agent().thaw());
+
+    assert_stays(&lab, ADDRESSES, [holder; 2]);
+}
+
 /// Each address comes to have this holder alone, the client's cache agrees, and then nothing moves.
 #[track_caller]
 fn assert_stays(lab: &Lab, addresses: [IpAddr; 2], holders: [&Node; 2]) {

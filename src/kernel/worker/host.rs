@@ -28,6 +28,7 @@ pub struct NodeNetwork {
     subnets: BTreeSet<(LinkIndex, IpNetwork)>,
     routes: Vec<LinkRoute>,
     proxy_links: BTreeSet<LinkIndex>,
+    mac_changes: BTreeMap<LinkIndex, u32>,
     changed: bool,
 }
 
@@ -47,6 +48,10 @@ impl NodeNetwork {
     /// Returns what was known of the link before.
     pub fn set_link(&mut self, link: Interface) -> Option<Interface> {
         self.changed |= self.link(link.index) != Some(&link);
+        if self.link(link.index).is_some_and(|known| known.mac != link.mac) {
+            let count = self.mac_changes.entry(link.index).or_default();
+            *count = count.wrapping_add(1);
+        }
         self.links.insert(link.index, link)
     }
 
@@ -55,6 +60,7 @@ impl NodeNetwork {
         self.addresses.retain(|key, _| key.link != index);
         self.subnets.retain(|(link, _)| *link != index);
         self.proxy_links.remove(&index);
+        self.mac_changes.remove(&index);
         self.changed = true;
         Some(link)
     }
@@ -184,7 +190,8 @@ impl NodeNetwork {
                 }
             }
         }
-        let mut network = Network { links: links.into_values().collect(), ..Network::default() };
+        let (links, mac_changes) = (links.into_values().collect(), self.mac_changes.clone());
+        let mut network = Network { links, mac_changes, ..Network::default() };
         let named = network.links.iter().filter(|link| self.named.contains(&link.name));
         let named: BTreeSet<LinkIndex> = named.map(|link| network.master_of(link).index).collect();
         network.links.iter_mut().for_each(|link| link.named = named.contains(&link.index));
