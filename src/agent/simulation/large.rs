@@ -1,6 +1,6 @@
 //! Clusters in which most nodes neither watch each other's heartbeats nor often send each other echoes.
 
-use std::{collections::BTreeSet, env, time::Duration};
+use std::{collections::BTreeSet, env, ops::Range, time::Duration};
 
 use super::{
     CALM_BOUND,
@@ -16,6 +16,11 @@ use crate::support::{
     hash::{hash_text, mix},
     seeds,
 };
+
+/// A seed takes far longer here than with three nodes, so a long run uses only its first few.
+fn some_seeds(usual: Range<u64>) -> impl Iterator<Item = u64> {
+    seeds::chosen_or(usual).take(25)
+}
 
 /// The leader has written its first summary.
 fn at_rest(seed: u64, nodes: usize, services: u32) -> World {
@@ -91,7 +96,7 @@ fn a_large_cluster_fails_over_as_fast_and_each_node_sends_and_is_sent_as_little(
 
 #[test]
 fn addresses_are_served_when_their_holder_vanishes_with_all_its_standbys_in_an_api_outage() {
-    for seed in seeds::chosen_or(1..5) {
+    for seed in some_seeds(1..5) {
         let mut world = at_rest(seed, 40, 30);
         Fault::ApiOutage.inflict(&mut world);
         let victims = ring_from(&world, busiest(&world), 4 + seed as usize % 4);
@@ -102,7 +107,7 @@ fn addresses_are_served_when_their_holder_vanishes_with_all_its_standbys_in_an_a
 
 #[test]
 fn failover_is_as_fast_when_a_standby_has_just_vanished() {
-    for seed in seeds::chosen_or(1..4) {
+    for seed in some_seeds(1..4) {
         let mut world = at_rest(seed, 40, 200);
         let ring = ring_from(&world, busiest(&world), 4);
         gap_after_crash(&mut world, &[ring[1 + seed as usize % 3]]);
@@ -114,7 +119,7 @@ fn failover_is_as_fast_when_a_standby_has_just_vanished() {
 
 #[test]
 fn every_agent_learns_of_a_dead_agent_and_of_its_return_also_if_it_led() {
-    for (seed, node) in seeds::chosen_or(1..5).flat_map(|seed| [(seed, 0), (seed, 5)]) {
+    for (seed, node) in some_seeds(1..5).flat_map(|seed| [(seed, 0), (seed, 5)]) {
         let mut world = at_rest(seed, 10, 40);
         assert_eq!(watching_heartbeats(&world), [0]);
 
@@ -133,7 +138,7 @@ fn every_agent_learns_of_a_dead_agent_and_of_its_return_also_if_it_led() {
 
 #[test]
 fn a_change_of_leader_neither_revives_a_dead_agent_nor_accuses_a_live_one() {
-    for seed in seeds::chosen_or(1..5) {
+    for seed in some_seeds(1..5) {
         let mut world = at_rest(seed, 6, 10);
         Fault::Kill(5).inflict(&mut world);
         world.run_for(HEARTBEAT * 6);
@@ -147,7 +152,7 @@ fn a_change_of_leader_neither_revives_a_dead_agent_nor_accuses_a_live_one() {
 
 #[test]
 fn a_renewal_from_before_an_api_outage_does_not_revive_an_agent_after_it() {
-    for seed in seeds::chosen_or(1..9) {
+    for seed in some_seeds(1..9) {
         let mut world = at_rest(seed, 4, 20);
         Fault::Kill(3).inflict(&mut world);
         Fault::ApiOutage.inflict(&mut world);
@@ -164,7 +169,7 @@ fn a_renewal_from_before_an_api_outage_does_not_revive_an_agent_after_it() {
 
 #[test]
 fn a_handover_does_not_wait_for_a_dead_successor() {
-    for seed in seeds::chosen_or(1..4) {
+    for seed in some_seeds(1..4) {
         let mut world = at_rest(seed, 40, 1);
         let (holder, address) = (busiest(&world), *world.api.services.keys().next().unwrap());
         let ring = ring_from(&world, holder, 40);
@@ -178,7 +183,7 @@ fn a_handover_does_not_wait_for_a_dead_successor() {
 
 #[test]
 fn a_standby_does_not_wait_its_turn_behind_a_dead_node_that_is_far_from_it() {
-    for seed in seeds::chosen_or(1..4) {
+    for seed in some_seeds(1..4) {
         let mut world = at_rest(seed, 40, 1);
         let (holder, address) = (busiest(&world), *world.api.services.keys().next().unwrap());
         let ring = ring_from(&world, holder, 40);
