@@ -155,6 +155,10 @@ fn a_renewal_from_before_an_api_outage_does_not_revive_an_agent_after_it() {
     for seed in some_seeds(1..9) {
         let mut world = at_rest(seed, 4, 20);
         Fault::Kill(3).inflict(&mut world);
+        // An event that the outage holds up cannot be told from a new one without comparing clocks.
+        while agents(&world).any(|(_, agent)| agent.watch_due.is_some()) {
+            run(&mut world, 0.001);
+        }
         Fault::ApiOutage.inflict(&mut world);
         world.run_for(LIFETIME + Duration::from_secs(3));
         let before = giving_up_on(&world, 3);

@@ -356,7 +356,18 @@ fn a_foreign_host_gets_its_address_back_from_agents_that_started_as_the_switch_p
             Fault::SwitchPause.inflict(world);
             (0..restarted).for_each(|offset| Fault::Restart((node + offset) % 3).inflict(world));
             run(world, 8.0);
-            assert!((1..=restarted).contains(&world.holders(address).len()), "those that knew have taken it too");
+            let (holders, knew) = (world.holders(address), |other: &usize| (other + 3 - node) % 3 >= restarted);
+            // A restarted agent may bind it before it finds itself cut off, and then reports that it is free.
+            let was_reported_free = |other: &usize| {
+                let agent = world.machines[*other].agent.as_ref().unwrap();
+                agent
+                    .pipeline
+                    .placement
+                    .view()
+                    .peers()
+                    .any(|(.., it)| it.holding(address).is_some_and(|it| it.term > 0))
+            };
+            assert!(!holders.is_empty() && holders.iter().filter(|other| knew(other)).all(was_reported_free));
             world.cuts.clear();
             run(world, 15.0);
             assert_eq!(world.holders(address), [0; 0]);
