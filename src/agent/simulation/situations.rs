@@ -182,6 +182,19 @@ fn each_address_ends_where_it_was_however_long_the_switch_pauses() {
 }
 
 #[test]
+fn an_address_that_was_taken_in_a_pause_is_given_back_even_after_it_was_removed_and_restored() {
+    for_each_seed(|world, node, before| {
+        Fault::SwitchPause.inflict(world);
+        run(world, 6.0);
+        Fault::Flush((node + 1) % 3).inflict(world);
+        run(world, 1.0);
+        faults::repair(world);
+        run(world, 12.0);
+        assert_eq!(holders(world), before);
+    });
+}
+
+#[test]
 fn the_first_holder_does_not_give_way_because_many_kernels_reply_before_their_agents() {
     for_each_seed_with(6, |world, node, before| {
         Fault::SwitchPause.inflict(world);

@@ -114,7 +114,7 @@ impl AddressState {
     pub fn own_term(&self) -> u32 {
         match (self.ownership.hold(), self.owner()) {
             (Some(hold), _) => hold.claimed_term(),
-            (_, Some(Owner::Ourselves { term, .. })) => term,
+            (_, Some(Owner::Ourselves { term, taken_while_cut_off: false, .. })) => term,
             _ => 0,
         }
     }

@@ -187,9 +187,9 @@ fn bind_failed(this: &mut Transition, error: Name) {
 ///
 /// A loss during a bind is ignored, because it is about the binding before.
 fn lost(this: &mut Transition) {
-    if let Some(&Hold { link, term, cause, .. }) = this.address.ownership.active() {
-        this.address.ownership =
-            Ownership::Standby(Observation::new(Owner::Ourselves { link, term, cause }, this.context.now));
+    if let Some(&Hold { link, term, cause, taken_while_cut_off, .. }) = this.address.ownership.active() {
+        let owner = Owner::Ourselves { link, term, cause, taken_while_cut_off };
+        this.address.ownership = Ownership::Standby(Observation::new(owner, this.context.now));
     }
 }
 

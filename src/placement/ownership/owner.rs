@@ -25,6 +25,7 @@ pub enum Owner {
         link: LinkIndex,
         term: u32,
         cause: Cause,
+        taken_while_cut_off: bool,
     },
     /// A machine or a program that is not extip.
     Foreign(Mac),

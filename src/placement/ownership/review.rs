@@ -286,7 +286,9 @@ fn bind(
     let mut hold = Hold::new(link, this.address.highest_term.saturating_add(1), cause, holders, expires);
     hold.confirmation = confirmation;
     match from {
-        Owner::Ourselves { term, cause, .. } => (hold.term, hold.cause) = (term, cause),
+        Owner::Ourselves { term, cause, taken_while_cut_off, .. } => {
+            (hold.term, hold.cause, hold.taken_while_cut_off) = (term, cause, taken_while_cut_off);
+        }
         // Only if we take it after an unanswered probe, and not after its holder's offer.
         _ => hold.taken_while_cut_off = this.probe().is_some() && this.context.detector.is_cut_off(link),
     }
