@@ -12,19 +12,23 @@ use crate::{
     placement::PlacementView,
 };
 
-/// The addresses that each node offers or drains, with the successor of an offer. Most nodes have none.
+/// The addresses that a node offers or drains, with the successor of an offer.
+pub type HandedOver = BTreeMap<IpAddr, Option<Name>>;
+
+pub fn handed_over(report: &Report) -> HandedOver {
+    let Some(connections) = &report.connections else { return HandedOver::new() };
+    let offers = report.entries().filter(|entry| entry.status.state == State::Offered);
+    let draining = connections.draining.keys().map(|address| (*address, None));
+    draining.chain(offers.map(|offer| (offer.address, offer.status.detail.clone()))).collect()
+}
+
+/// Most nodes are none.
 #[derive(Default)]
-pub struct FormerHolders(BTreeMap<Name, BTreeMap<IpAddr, Option<Name>>>);
+pub struct FormerHolders(BTreeMap<Name, HandedOver>);
 
 impl FormerHolders {
     /// Returns the addresses that the node had before.
-    pub fn reported(&mut self, node: &Name, report: &Report) -> Vec<IpAddr> {
-        let mut addresses = BTreeMap::new();
-        if let Some(connections) = &report.connections {
-            addresses.extend(connections.draining.keys().map(|address| (*address, None)));
-            let offers = report.entries().filter(|entry| entry.status.state == State::Offered);
-            addresses.extend(offers.map(|offer| (offer.address, offer.status.detail.clone())));
-        }
+    pub fn set(&mut self, node: &Name, addresses: HandedOver) -> Vec<IpAddr> {
         let before = if addresses.is_empty() { self.0.remove(node) } else { self.0.insert(node.clone(), addresses) };
         before.into_iter().flat_map(BTreeMap::into_keys).collect()
     }
@@ -34,8 +38,8 @@ impl FormerHolders {
         self.0.extract_if(.., move |node, _| has_left(node)).flat_map(|(_, addresses)| addresses.into_keys())
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = &Name> {
-        self.0.keys()
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
@@ -50,7 +54,9 @@ impl FormerHolders {
     pub fn relay(&self, address: IpAddr, own: &Name, down: &BTreeSet<Name>, view: PlacementView) -> Option<Relay> {
         self.of(address).find(|node| !down.contains(*node))?;
         let successors = self.0.values().filter_map(|addresses| addresses.get(&address)?.as_ref());
-        let chain = self.of(address).chain(successors).chain(view.holder(address));
+        // A successor's announcement may come before the offer, and the old holder must not be skipped meanwhile.
+        let reported = view.reported_holder(address).filter(|_| view.binding(address).is_none());
+        let chain = self.of(address).chain(successors).chain(view.holder(address)).chain(reported);
         // A node without the rules would reset what is meant for a later one.
         let has_rules = |node: &&Name| view.report_of(node).is_some_and(|report| report.connections.is_some());
         let others = chain.filter(has_rules).filter(|node| !down.contains(*node));

@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::{
     directory::{AddressRole, Backends, DirectoryChanges, PeerListener, ServedAddress},
-    relays::{FormerHolders, next_hop},
+    relays::{FormerHolders, HandedOver, handed_over, next_hop},
     scan::Counts,
 };
 use crate::{
@@ -50,6 +50,9 @@ pub struct Tracker {
     offered: BTreeSet<IpAddr>,
     released: BTreeMap<IpAddr, Release>,
     former_holders: FormerHolders,
+    /// By this node's latest report, and by the one that peers see. They pass packets here for as long as that says so.
+    written: HandedOver,
+    stored: HandedOver,
     down: BTreeSet<Name>,
     relays: BTreeMap<IpAddr, Relay>,
     macs: Option<BTreeSet<Mac>>,
@@ -88,10 +91,15 @@ impl Tracker {
     /// Takes in what placement is about to be told.
     pub fn observe(&mut self, event: &Event, is_synced: bool, now: Moment) {
         match event {
-            Event::Report(node, Some(report)) if *node == self.node && !is_synced => self.recall(report, now),
-            Event::Report(node, _) if *node == self.node => {}
+            Event::Report(node, Some(report)) if *node == self.node => {
+                if !is_synced {
+                    self.recall(report, now);
+                }
+                self.stored = handed_over(report);
+                self.own_report_changed();
+            }
             // A peer whose report was deleted is kept, as placement keeps it.
-            Event::Report(node, Some(report)) => self.reported(node, report),
+            Event::Report(node, Some(report)) => self.reported(node, handed_over(report)),
             Event::Node(..) | Event::Network(_) | Event::Synced => self.outdated.peers = true,
             _ => {}
         }
@@ -156,7 +164,8 @@ impl Tracker {
         let view = world.placement;
         let has_left = |node: &Name| *node != self.node && view.report_of(node).is_none();
         self.outdated.addresses.extend(self.former_holders.remove(has_left));
-        let down = self.former_holders.nodes().filter(|node| view.is_down(node)).cloned().collect();
+        let peers = view.peers().take_while(|_| !self.former_holders.is_empty()).map(|(name, ..)| name);
+        let down = peers.filter(|node| view.is_down(node)).cloned().collect();
         let mut changes = RelayChanges::default();
         if take(&mut self.outdated.peers) || down != self.down {
             self.down = down;
@@ -199,7 +208,8 @@ impl Tracker {
         // Peers send their flows once they see it, and those are refused until the endpoints are known.
         let listener = self.listener.clone().filter(|_| cluster.has_listed(Kind::EndpointSlices));
         report.connections = Some(ConnectionsReport { listener, draining: self.draining().collect() });
-        self.reported(&self.node.clone(), report);
+        self.written = handed_over(report);
+        self.own_report_changed();
     }
 
     /// `advance` would do more, although nothing else has happened.
@@ -233,8 +243,13 @@ impl Tracker {
         self.released.extend(counts.map(|(address, count)| (*address, draining(*count))));
     }
 
-    fn reported(&mut self, node: &Name, report: &Report) {
-        self.outdated.addresses.extend(self.former_holders.reported(node, report));
+    fn own_report_changed(&mut self) {
+        let both = self.stored.clone().into_iter().chain(self.written.clone());
+        self.reported(&self.node.clone(), both.collect());
+    }
+
+    fn reported(&mut self, node: &Name, addresses: HandedOver) {
+        self.outdated.addresses.extend(self.former_holders.set(node, addresses));
         self.outdated.peers = true;
     }
 

@@ -59,6 +59,12 @@ impl<'a> PlacementView<'a> {
         self.context.membership.peers().map(|(_, peer)| (&peer.name, peer.node.as_deref(), &*peer.report))
     }
 
+    /// The peer that holds the address by the reports, which come later than announcements on the link.
+    pub fn reported_holder(self, ip: IpAddr) -> Option<&'a Name> {
+        let membership = &self.context.membership;
+        Some(&membership.peer(membership.best_claim(ip)?.0)?.name)
+    }
+
     /// The peer's machine is off or out of reach, and not merely its agent.
     pub fn is_down(self, node: &str) -> bool {
         let Context { membership, detector, .. } = self.context;

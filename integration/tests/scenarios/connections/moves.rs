@@ -42,6 +42,32 @@ fn a_connection_is_kept_where_an_earlier_one_from_the_same_port_has_closed() {
     later.assert_kept(Mode::Always);
 }
 
+#[scenario]
+fn a_second_move_keeps_connections_while_the_first_holder_has_not_read_of_it() {
+    let cluster = Cluster::start(Mode::Planned, ProxyMode::Newest, PodNetwork::Routed, 1);
+    let (lab, n1) = (&cluster.lab, cluster.lab.node(1));
+    let [drained, draining] = [cluster.with_backend(|node| node == 2), cluster.with_backend(|node| node == 3)];
+    let [closing, open] = [&drained, &draining].map(|targets| Load::idle("opened on n1", lab.client(), targets));
+    cluster.prefer(Some("n2"));
+    cluster.eventually_on(2);
+    cluster.eventually_drains(1, 8);
+    lab.settle();
+
+    // Its peers go on passing it the packets of both, and it hears of the next holder only on the link.
+    n1.cut_from_api();
+    closing.assert_kept(Mode::Planned);
+    cluster.eventually_drains(1, 4);
+    pause(1.0);
+    let second = [&drained, &draining].map(|targets| Load::idle("opened on n2", lab.client(), targets));
+    cluster.prefer(Some("n3"));
+    cluster.eventually_on(3);
+    pause(0.5);
+    second.into_iter().rev().chain([open]).for_each(|load| load.assert_kept(Mode::Planned));
+
+    n1.reconnect_to_api();
+    cluster.eventually_no_node_drains();
+}
+
 fn moves_and_restarts(cluster: &Cluster) {
     let (lab, mode, targets) = (&cluster.lab, cluster.mode, &cluster.targets);
     let (client, n1, n2) = (lab.client(), lab.node(1), lab.node(2));
