@@ -219,6 +219,23 @@ fn the_first_holder_does_not_give_way_because_many_kernels_reply_before_their_ag
 }
 
 #[test]
+fn a_holder_waits_for_a_returning_node_that_is_slow_to_let_go() {
+    for_each_seed(|world, node, _| {
+        let rest = (0..=world.foreign_host()).filter(|host| *host != node).collect();
+        Fault::Partition { group: vec![node], rest, both_ways: true }.inflict(world);
+        run(world, 6.0);
+        let mut others = holders(world);
+        others.values_mut().for_each(|nodes| nodes.retain(|other| *other != node));
+        faults::repair(world);
+        Fault::Stall(node).inflict(world);
+        run(world, 1.5);
+        faults::repair(world);
+        assert_nothing_is_bound_for(world, 8.0);
+        assert_eq!(holders(world), others);
+    });
+}
+
+#[test]
 fn an_address_is_taken_at_once_when_both_its_holders_have_given_way() {
     for_each_seed(|world, node, _| {
         let rest = (0..=world.foreign_host()).filter(|host| *host != node).collect();
