@@ -26,6 +26,8 @@ pub struct Checker<'a> {
     control_plane: control_plane::Holders,
     /// The last node to hold each wanted address alone, and when it last did.
     settled: HashMap<IpAddr, (usize, Instant)>,
+    /// The node that did so before that one.
+    former: HashMap<IpAddr, usize>,
     amiss: BTreeMap<Case, String>,
     moves: usize,
     minutes_told: u64,
@@ -49,6 +51,7 @@ impl<'a> Checker<'a> {
             routes: Default::default(),
             control_plane: Default::default(),
             settled: HashMap::new(),
+            former: HashMap::new(),
             amiss: BTreeMap::new(),
             moves: 0,
             minutes_told: 0,
@@ -124,13 +127,16 @@ impl<'a> Checker<'a> {
     fn check_moves(&mut self, view: &View) {
         let aftermath = self.soak.findings.lock().unwrap().shorten(AFTERMATH);
         self.settled.retain(|address, (_, at)| view.wanted.get(address).is_some_and(|since| since <= at));
+        self.former.retain(|address, _| self.settled.contains_key(address));
         for address in view.ours() {
             let [now] = *view.holders(address) else { continue };
             let last = self.settled.insert(address, (now, Instant::now()));
             let Some((before, at)) = last.filter(|(before, _)| *before != now) else { continue };
             self.moves += 1;
             let span = at.elapsed() + aftermath;
-            let explained = [before, now].iter().any(|node| view.situation.was_disturbed(*node, span));
+            let former = self.former.insert(address, before);
+            let explained = [before, now].iter().any(|node| view.situation.was_disturbed(*node, span))
+                || former.is_some_and(|node| view.situation.may_have_regained_and_lost(node, span));
             if !explained && !kept::ADDRESSES.contains(&address) && view.wanted[&address].elapsed() > span {
                 self.note(Kind::NeedlessMove, address, format!("from n{} to n{}", before + 1, now + 1));
             }

@@ -140,6 +140,11 @@ impl Situation {
         on_the_node.iter().chain(&[state.off_link, state.mute, self.partition]).any(|spell| spell.within(span))
     }
 
+    /// What others took during a pause of the switch goes back to this node, which may lose it again unseen.
+    pub fn may_have_regained_and_lost(&self, node: usize, span: Duration) -> bool {
+        self.switch_paused.within(span) && self.nodes[node].removing.within(span)
+    }
+
     /// This node may have found the address silent, as it could not hear the node that has it.
     pub fn may_have_missed(&self, node: usize, squatter: &Squatter) -> bool {
         squatter.node.is_some_and(|owner| {
