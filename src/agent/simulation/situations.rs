@@ -220,19 +220,23 @@ fn the_first_holder_does_not_give_way_because_many_kernels_reply_before_their_ag
 
 #[test]
 fn a_holder_waits_for_a_returning_node_that_is_slow_to_let_go() {
-    for_each_seed(|world, node, _| {
-        let rest = (0..=world.foreign_host()).filter(|host| *host != node).collect();
-        Fault::Partition { group: vec![node], rest, both_ways: true }.inflict(world);
-        run(world, 6.0);
-        let mut others = holders(world);
-        others.values_mut().for_each(|nodes| nodes.retain(|other| *other != node));
-        faults::repair(world);
-        Fault::Stall(node).inflict(world);
-        run(world, 1.5);
-        faults::repair(world);
-        assert_nothing_is_bound_for(world, 8.0);
-        assert_eq!(holders(world), others);
-    });
+    for (seconds, api_is_down) in [(7.0, false), (1.5, true)] {
+        for_each_seed(|world, node, _| {
+            world.api.is_down = api_is_down;
+            let rest = (0..=world.foreign_host()).filter(|host| *host != node).collect();
+            Fault::Partition { group: vec![node], rest, both_ways: true }.inflict(world);
+            run(world, if api_is_down { 40.0 } else { 6.0 });
+            let mut others = holders(world);
+            others.values_mut().for_each(|nodes| nodes.retain(|other| *other != node));
+            faults::repair(world);
+            world.api.is_down = api_is_down;
+            Fault::Stall(node).inflict(world);
+            run(world, seconds);
+            faults::repair(world);
+            assert_nothing_is_bound_for(world, 8.0);
+            assert_eq!(holders(world), others);
+        });
+    }
 }
 
 #[test]

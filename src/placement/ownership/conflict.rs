@@ -13,7 +13,7 @@ use crate::{
 
 /// A peer's kernel that replies this often, with no claim from its agent, has no agent that could yield.
 const UNTAGGED_REPLIES: u8 = 3;
-/// The same for a peer whose claim is the weaker. It may have yielded, and removing hundreds of addresses takes a second.
+/// The same for a peer with the weaker claim, while no Lease vouches for its agent. It may be slow to let go.
 const UNTAGGED_REPLIES_OF_A_LOSER: u8 = 10;
 
 /// The sender of a frame.
@@ -65,10 +65,15 @@ pub fn on_foreign_host(hold: &Hold, is_reply_to_us: bool) -> Resolution {
 pub fn on_untagged(address: IpAddr, hold: &Hold, sender: Sender, replies: u8, context: &Context) -> Resolution {
     // Our successor's report may still have a claim from before a partition, which it is about to give up.
     let has_succeeded = |claim: Claim| hold.successor() == sender.peer && claim.term > hold.term;
-    let patience =
-        |claim| if loses_to(hold, sender, claim, context) { UNTAGGED_REPLIES } else { UNTAGGED_REPLIES_OF_A_LOSER };
-    match sender.peer.and_then(|peer| context.membership.claim_of(peer, address)) {
-        Some(claim) if has_succeeded(claim) || replies >= patience(claim) => Resolution::Yield(claim.term),
+    let peer = sender.peer.and_then(|id| context.membership.peer(id));
+    // A running agent with the weaker claim lets go by itself, however long its kernel takes over many addresses.
+    let has_agent = context.knows_every_peer() && peer.is_some_and(|peer| !peer.agent_is_gone());
+    let will_stay = |claim| match loses_to(hold, sender, claim, context) {
+        true => replies >= UNTAGGED_REPLIES,
+        false => !has_agent && replies >= UNTAGGED_REPLIES_OF_A_LOSER,
+    };
+    match peer.and_then(|peer| peer.claim(address)) {
+        Some(claim) if has_succeeded(claim) || will_stay(claim) => Resolution::Yield(claim.term),
         None if replies >= UNTAGGED_REPLIES => Resolution::Defend,
         // The likely loser asks sooner, so that it is the first to give up.
         Some(claim) if loses_to(hold, sender, claim, context) => Resolution::Query(CONFLICT_QUERY / 4),
