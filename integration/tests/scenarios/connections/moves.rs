@@ -33,6 +33,9 @@ fn a_connection_is_kept_where_an_earlier_one_from_the_same_port_has_closed() {
     eventually_eq("the flows that n3 knows", Some(0.0), || lab.node(3).agent().metric("extip_flows_replicated"));
     move_to(1);
     cluster.eventually_no_node_drains();
+    eventually_eq("n2's closed entries", Vec::<String>::new(), || {
+        lab.node(2).flows_from(lab.client(), &addresses(&targets))
+    });
 
     let later = Load::idle("from the same port", lab.client(), &targets);
     // The flows are not offered, so their packets meet whatever entries n2 still has.
