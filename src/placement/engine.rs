@@ -584,8 +584,10 @@ impl Placement {
                 },
                 PendingFrame::Check => (self.checks.send_request(ip, context.timers, now), probe, None),
             };
-            if pending == PendingFrame::Probe {
-                self.apply(ip, Input::ProbeSent);
+            match pending {
+                PendingFrame::Probe => self.apply(ip, Input::ProbeSent),
+                PendingFrame::Query => self.apply(ip, Input::QuerySent),
+                _ => {}
             }
             if let Some(link) = link {
                 self.context.pacer.charge(body.cost(), now);

@@ -203,6 +203,24 @@ fn replies_to_peers_do_not_use_up_a_low_announce_rate() {
     assert!(node.sent.iter().any(|frame| frame.body == Body::Announcement { address: ADDRESS }));
 }
 
+#[test]
+fn an_address_stays_provisional_while_its_last_probe_waits_in_the_pacer() {
+    let mut node = TestNode::wanting(Config { announce_rate: 10, ..Config::for_tests(Mode::OneNode) }, &[ADDRESS]);
+    node.run_for(SECOND * 2);
+    (0..40).for_each(|host| node.want(fixtures::v4(100 + host)));
+    node.sent.clear();
+    while !node.sent.iter().any(|frame| frame.body == Body::Request { source: None, target: ADDRESS }) {
+        assert!(node.bound.contains(&ADDRESS));
+        node.run_for(MOMENT);
+    }
+
+    let (from, body) = (Mac([2, 0, 0, 0, 0, 9]), Body::Reply { address: ADDRESS, requester: None });
+    node.tell(Event::Heard(LINK, Frame { from, to: OWN_MAC, body, tag: None, node: None }));
+    node.run_for(MOMENT);
+
+    assert!(!node.bound.contains(&ADDRESS));
+}
+
 fn restrict(node: &mut TestNode, restriction: State) {
     let object = Node { name: "n1".into(), restriction: Some(restriction), ..Node::default() };
     node.tell(Event::Node(object.name.clone(), Some(Arc::new(object))));

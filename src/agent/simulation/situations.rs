@@ -381,6 +381,27 @@ fn an_address_that_was_bound_during_an_isolation_is_not_given_to_a_host_that_com
 }
 
 #[test]
+fn an_address_that_was_first_bound_in_a_pause_is_confirmed_before_it_is_handed_over() {
+    for_each_seed(|world, _, _| {
+        Fault::SwitchPause.inflict(world);
+        run(world, 1.0);
+        Fault::ForeignOwner.inflict(world);
+        let (address, _) = *world.foreign.first().unwrap();
+        run(world, 6.0);
+        // This also takes the address from the foreign host.
+        faults::repair(world);
+        run(world, 1.0);
+        let [holder] = world.holders(address)[..] else { panic!("it is on {:?}", world.holders(address)) };
+
+        Fault::Drain(holder).inflict(world);
+        run(world, 1.5);
+        assert_eq!(world.holders(address), [holder]);
+        run(world, 8.0);
+        assert_all_served_without(world, holder);
+    });
+}
+
+#[test]
 fn a_foreign_host_gets_its_address_back_from_agents_that_started_as_the_switch_paused() {
     for restarted in 1..=3 {
         for_each_seed(|world, node, _| {

@@ -8,7 +8,7 @@ use crate::{
     model::mac::Mac,
     placement::{
         time::Moment,
-        timers::{ANNOUNCEMENT_GAPS, CONFLICT_MEMORY, DEFEND_INTERVAL, SLOW_REPLY},
+        timers::{ANNOUNCEMENT_GAPS, CONFLICT_MEMORY, DEFEND_INTERVAL},
     },
 };
 
@@ -28,7 +28,7 @@ pub enum Announcer {
     Confirm {
         at: Moment,
     },
-    /// The wait for a reply to that.
+    /// The wait for a reply to that, which has no end until the probe has left the pacer.
     Listen {
         at: Moment,
     },
@@ -92,7 +92,7 @@ impl Announcer {
             Announcer::Announce { sent, .. } => (Announcement::Repeat, Some(sent + 1)),
             Announcer::Defend { .. } => (Announcement::Repeat, None),
             Announcer::Confirm { .. } => {
-                *self = Announcer::Listen { at: now + SLOW_REPLY };
+                *self = Announcer::Listen { at: Moment::NEVER };
                 return Some(Announcement::Query);
             }
             Announcer::Listen { .. } => (Announcement::Nothing, None),

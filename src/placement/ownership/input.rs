@@ -6,7 +6,7 @@ use super::{
     address::{AddressState, Desired, Transition},
     conflict::{self, Resolution, Sender},
     effect::Effect,
-    hold::Hold,
+    hold::{Confirmation, Hold},
     owner::{Observation, Owner},
     state::{BindFailure, Ownership},
 };
@@ -18,6 +18,8 @@ use crate::{
         event::Action,
         layer2::{Announcer, PendingFrame, Priority},
         membership::PeerId,
+        time::Moment,
+        timers::SLOW_REPLY,
     },
 };
 
@@ -55,6 +57,7 @@ pub enum Input {
     /// A peer has let it go, and asks its holder to announce it.
     Yielded(LinkIndex, PeerId),
     ProbeSent,
+    QuerySent,
     /// A peer's report has changed for the address, which it held under this term before.
     Reported {
         peer: PeerId,
@@ -86,6 +89,7 @@ pub fn concerns(ip: IpAddr, address: &AddressState, input: &Input, context: &Con
             hold.is_some_and(|hold| hold.link == link && hold.holders == Holders::One)
                 || address.ownership.probe().is_some_and(|probe| probe.link == link)
         }
+        Input::QuerySent => address.ownership.announcer() == Announcer::Listen { at: Moment::NEVER },
         Input::PeerDied(peer) => address.last_holder() == Some(peer),
         Input::PeerExpired(peer) => address.holder() == Some(peer),
         Input::MonitorsDropped(link) => address.watched.is_some_and(|(watched_on, _)| watched_on == link),
@@ -120,6 +124,7 @@ pub fn handle(ip: IpAddr, address: &mut AddressState, input: Input, context: &Co
         // The peer may have given way to a node that has since given way to it, and then no one announces it.
         Input::Yielded(_, peer) if this.address.holder() == Some(peer) => this.observe(Owner::Nobody(Cause::NodeLost)),
         Input::ProbeSent => probe_sent(this),
+        Input::QuerySent => query_sent(this),
         Input::Reported { peer, held_under } => reported(this, peer, held_under),
         Input::PeerExpired(peer) => this.observe(Owner::Expired(peer)),
         Input::MonitorsDropped(_) => this.watch(None),
@@ -248,6 +253,11 @@ fn probe_sent(this: &mut Transition) {
         probe.link_is_proven |=
             probe.proof_counts_from.is_some_and(|since| context.detector.has_reply_since(probe.link, since));
     }
+}
+
+fn query_sent(this: &mut Transition) {
+    this.address.ownership.hold_mut().into_iter().for_each(|hold| hold.confirmation = Confirmation::Querying);
+    this.address.ownership.schedule(Announcer::Listen { at: this.context.now + SLOW_REPLY });
 }
 
 fn resolve(this: &mut Transition, resolution: Resolution, sender: Sender) {

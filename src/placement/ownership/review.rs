@@ -109,6 +109,8 @@ fn review_wanted(this: &mut Transition, rules: &Rules) -> Option<Conclusion> {
 fn review_hold(this: &mut Transition, rules: &Rules, ranking: &Ranking, holders: Holders) -> Decision {
     let (address, context, is_saved) = (this.ip, this.context, this.address.is_saved());
     let Some(hold) = this.address.ownership.hold_mut() else { return Decision::Release };
+    hold.provisional_while_cut_off |= hold.confirmation != Confirmation::Confirmed
+        && (hold.taken_while_cut_off || context.detector.is_cut_off(hold.link));
     // We hear others again, and no earlier holder has come forward.
     if hold.taken_while_cut_off && !context.detector.is_cut_off(hold.link) {
         hold.taken_while_cut_off = false;
@@ -262,8 +264,12 @@ fn probe(this: &mut Transition, seen: Observation, plan: ProbePlan, options: Bin
             let is_takeover = matches!(probe.kind, ProbeKind::Takeover | ProbeKind::Fence)
                 || matches!(seen.owner, Owner::Ourselves { .. } | Owner::Expired(_))
                 || seen.owner.holder().is_some_and(|peer| context.detector.is_dead((link, peer)));
-            // A peer that took it while it was cut off could not hear a foreign host either.
-            let was_proven_free = is_takeover && !matches!(seen.owner, Owner::Peer { term: 0, .. });
+            // A node that took it while it was cut off could not hear a foreign host.
+            let was_proven_free = is_takeover
+                && !matches!(
+                    seen.owner,
+                    Owner::Peer { term: 0, .. } | Owner::Ourselves { taken_while_cut_off: true, .. }
+                );
             let confirmation =
                 if was_proven_free || !can_ask { Confirmation::Confirmed } else { Confirmation::Provisional };
             let cause = if probe.kind == ProbeKind::Fence { Cause::AgentLost } else { seen.owner.cause_of_taking() };
@@ -361,7 +367,7 @@ fn confirm(hold: &mut Hold, announcer: &mut Announcer, context: &Context) {
         _ if context.detector.is_cut_off(hold.link) => Confirmation::Provisional,
         Confirmation::Provisional => {
             *announcer = Announcer::Confirm { at: context.now + CONFIRMATION_QUERY };
-            Confirmation::Querying
+            Confirmation::Provisional
         }
         Confirmation::Querying => Confirmation::Confirmed,
     };

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{AddressState, Desired, Effect, Input, Sender, handle, review, state::Ownership};
+use super::{AddressState, Desired, Effect, Input, Sender, concerns, handle, review, state::Ownership};
 use crate::{
     model::{frame::Claim, mac::Mac, report::Status, state::State},
     placement::{
@@ -79,6 +79,11 @@ impl Case {
                 Effect::Act(Action::Unbind(_)) => self.history.push("unbind"),
                 Effect::Queue(PendingFrame::Probe, _) => {
                     _ = handle(ADDRESS, &mut self.address, Input::ProbeSent, &self.context)
+                }
+                Effect::Queue(PendingFrame::Query, _)
+                    if concerns(ADDRESS, &self.address, &Input::QuerySent, &self.context) =>
+                {
+                    _ = handle(ADDRESS, &mut self.address, Input::QuerySent, &self.context)
                 }
                 _ => {}
             }
