@@ -137,6 +137,7 @@ impl Host {
         entries.as_array()?.iter().find_map(|entry| Some(entry["lladdr"].as_str()?.to_owned()))
     }
 
+    /// The kernel may drop a packet on its way out, so no host does this while its own traffic is counted.
     pub fn forget_neighbours(&self) {
         self.ip("neighbour flush all");
     }

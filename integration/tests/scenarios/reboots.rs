@@ -44,7 +44,7 @@ fn kubectl_drain_moves_the_addresses_of_a_node_that_drains_on_cordon() {
     lab.settle();
     recorder.assert_nothing_moved();
     lab.service("new").external_ips([v4(60)]).apply();
-    lab.client().eventually_reaches([v4(60)]);
+    lab.gateway().eventually_reaches([v4(60)]);
     eventually_explains(&lab, "n3", "although the node is cordoned");
     n1.set_cordoned(false);
     lab.eventually_only_on(n1, ADDRESSES);

@@ -49,7 +49,8 @@ impl<'a> Cluster<'a> {
     pub fn eventually_only_served_by(&self, node: &Node) {
         for address in CONTROL_PLANE {
             eventually_eq(&format!("the holders of {address}"), vec![node], || self.lab.vip_holders(address));
-            eventually(&format!("{address} serves"), || self.lab.client().fetch(address, PORT).is_some());
+            // Not from the client: a fetch empties the neighbour cache, which can drop a packet of its traffic.
+            eventually(&format!("{address} serves"), || self.lab.gateway().fetch(address, PORT).is_some());
         }
     }
 

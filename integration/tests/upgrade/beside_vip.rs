@@ -36,7 +36,7 @@ fn without_ipv6_a_services_address_stays_when_the_control_plane_leaves_its_holde
     drop(server);
     eventually_eq("the holders", vec![n2], || lab.vip_holders(v4(10)));
     throughout(Duration::from_secs(5), "web stays", || lab.holders(v4(50)) == [n1]);
-    assert!(lab.client().fetch(v4(10), PORT).is_some());
+    assert!(lab.gateway().fetch(v4(10), PORT).is_some());
     traffic.assert_nothing_lost();
 
     let traffic = lab.client().traffic(v4(50));
