@@ -53,7 +53,7 @@ fn measure(session: &Session, fleet: &Fleet, figure: &str) {
     let record = |what: &str, value| session.record(&format!("{figure}-{what}"), value);
     let daemons = || lab.nodes().iter().map(|node| node.agent().with_process(cpu_time)).sum::<Duration>();
     session.begin();
-    if !falls_idle(lab, 2 * session.runs) {
+    if !falls_idle(lab) {
         session.remark(&format!("{figure}-requests"), "it had not stopped writing about the Services");
     }
 
@@ -83,8 +83,8 @@ fn is_routine(request: &Value) -> bool {
 }
 
 /// Waits for ten seconds of only routine requests: the last Events and statuses are out.
-fn falls_idle(lab: &Lab, tries: usize) -> bool {
-    (0..tries).any(|_| {
+fn falls_idle(lab: &Lab) -> bool {
+    (0..20).any(|_| {
         take_requests(lab);
         pause(10.0);
         let requests = take_requests(lab);
