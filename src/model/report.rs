@@ -84,6 +84,9 @@ pub struct Status {
     /// The node holds the address, although another node reports a claim that is at least as late.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub duplicate: bool,
+    /// For `Offered`: a foreign host may yet turn out to have the address, so the successor must confirm it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub provisional: bool,
     /// Set while the node holds an address of a routed pool.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub route: Option<Route>,
@@ -225,7 +228,16 @@ impl Forwarding {
 
 impl Status {
     pub fn of(state: State) -> Self {
-        Status { state, interface: None, cause: None, detail: None, every_node: false, duplicate: false, route: None }
+        Status {
+            state,
+            interface: None,
+            cause: None,
+            detail: None,
+            every_node: false,
+            duplicate: false,
+            provisional: false,
+            route: None,
+        }
     }
 }
 

@@ -209,10 +209,11 @@ fn an_address_stays_provisional_while_its_last_probe_waits_in_the_pacer() {
     node.run_for(SECOND * 2);
     (0..40).for_each(|host| node.want(fixtures::v4(100 + host)));
     node.sent.clear();
-    while !node.sent.iter().any(|frame| frame.body == Body::Request { source: None, target: ADDRESS }) {
-        assert!(node.bound.contains(&ADDRESS));
+    let probe_has_left = (0..10_000).any(|_| {
         node.run_for(MOMENT);
-    }
+        node.sent.iter().any(|frame| frame.body == Body::Request { source: None, target: ADDRESS })
+    });
+    assert!(probe_has_left && node.bound.contains(&ADDRESS));
 
     let (from, body) = (Mac([2, 0, 0, 0, 0, 9]), Body::Reply { address: ADDRESS, requester: None });
     node.tell(Event::Heard(LINK, Frame { from, to: OWN_MAC, body, tag: None, node: None }));

@@ -381,24 +381,43 @@ fn an_address_that_was_bound_during_an_isolation_is_not_given_to_a_host_that_com
 }
 
 #[test]
-fn an_address_that_was_first_bound_in_a_pause_is_confirmed_before_it_is_handed_over() {
-    for_each_seed(|world, _, _| {
-        Fault::SwitchPause.inflict(world);
-        run(world, 1.0);
-        Fault::ForeignOwner.inflict(world);
-        let (address, _) = *world.foreign.first().unwrap();
-        run(world, 6.0);
-        // This also takes the address from the foreign host.
-        faults::repair(world);
-        run(world, 1.0);
-        let [holder] = world.holders(address)[..] else { panic!("it is on {:?}", world.holders(address)) };
+fn a_slow_foreign_host_gets_back_an_address_that_was_restored_or_handed_over_while_provisional() {
+    for fault in [Fault::Flush, Fault::Drain] {
+        for_each_seed(|world, _, _| {
+            Fault::SlowForeignOwner(Duration::from_millis(1_500)).inflict(world);
+            let (address, _) = *world.foreign.first().unwrap();
+            run(world, 0.5);
+            let [holder] = world.holders(address)[..] else { panic!("it is on {:?}", world.holders(address)) };
 
-        Fault::Drain(holder).inflict(world);
-        run(world, 1.5);
-        assert_eq!(world.holders(address), [holder]);
-        run(world, 8.0);
-        assert_all_served_without(world, holder);
-    });
+            fault(holder).inflict(world);
+            run(world, 15.0);
+            assert_eq!(world.holders(address), [0; 0], "after {:?}", fault(holder));
+        });
+    }
+}
+
+#[test]
+fn a_foreign_host_gets_back_an_address_that_was_first_bound_in_a_pause_and_then_restored_or_handed_over() {
+    for fault in [Fault::Flush, Fault::Drain] {
+        for_each_seed(|world, _, _| {
+            Fault::SwitchPause.inflict(world);
+            run(world, 1.0);
+            Fault::ForeignOwner.inflict(world);
+            let (address, _) = *world.foreign.first().unwrap();
+            run(world, 6.0);
+            // The host does not hear the queries with which the nodes settle who holds the address.
+            let owned = std::mem::take(&mut world.foreign);
+            world.cuts.clear();
+            run(world, 1.0);
+            let [holder] = world.holders(address)[..] else { panic!("it is on {:?}", world.holders(address)) };
+
+            fault(holder).inflict(world);
+            run(world, 0.5);
+            world.foreign = owned;
+            run(world, 15.0);
+            assert_eq!(world.holders(address), [0; 0], "after {:?}", fault(holder));
+        });
+    }
 }
 
 #[test]

@@ -28,7 +28,9 @@ pub enum Announcer {
     Confirm {
         at: Moment,
     },
-    /// The wait for a reply to that, which has no end until the probe has left the pacer.
+    /// That probe has not left yet.
+    InPacer,
+    /// The wait for a reply to it.
     Listen {
         at: Moment,
     },
@@ -64,7 +66,7 @@ impl Announcer {
 
     pub fn due(self) -> Moment {
         match self {
-            Announcer::Idle => Moment::NEVER,
+            Announcer::Idle | Announcer::InPacer => Moment::NEVER,
             Announcer::Query { at }
             | Announcer::Confirm { at }
             | Announcer::Listen { at }
@@ -86,13 +88,13 @@ impl Announcer {
     pub fn poll(&mut self, can_send: bool, now: Moment) -> Option<Announcement> {
         let (announcement, sent) = match *self {
             _ if now < self.due() => return None,
-            Announcer::Idle => return None,
+            Announcer::Idle | Announcer::InPacer => return None,
             Announcer::Query { .. } => (Announcement::Query, Some(2)),
             Announcer::Announce { sent: 0, .. } => (Announcement::First, Some(1)),
             Announcer::Announce { sent, .. } => (Announcement::Repeat, Some(sent + 1)),
             Announcer::Defend { .. } => (Announcement::Repeat, None),
             Announcer::Confirm { .. } => {
-                *self = Announcer::Listen { at: Moment::NEVER };
+                *self = Announcer::InPacer;
                 return Some(Announcement::Query);
             }
             Announcer::Listen { .. } => (Announcement::Nothing, None),

@@ -2,10 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use super::{
-    hold::{Confirmation, Hold},
-    state::Ownership,
-};
+use super::{hold::Hold, state::Ownership};
 use crate::{
     model::{frame::Claim, mac::Mac},
     placement::{context::Context, layer2::Announcer, membership::PeerId, timers::CONFLICT_QUERY},
@@ -55,7 +52,7 @@ pub fn on_claim(ownership: &Ownership, hold: &Hold, sender: Sender, claim: Claim
 
 /// A foreign host replies for the address, announces it, or sends from it.
 pub fn on_foreign_host(hold: &Hold, is_reply_to_us: bool) -> Resolution {
-    let was_first = is_reply_to_us && hold.confirmation != Confirmation::Confirmed;
+    let was_first = is_reply_to_us && hold.is_provisional();
     if was_first { Resolution::YieldToSlowHost } else { Resolution::Defend }
 }
 
@@ -63,21 +60,21 @@ pub fn on_foreign_host(hold: &Hold, is_reply_to_us: bool) -> Resolution {
 ///
 /// Its kernel does so just before its agent speaks. The peer may also have no agent, or the fabric strips tags.
 pub fn on_untagged(address: IpAddr, hold: &Hold, sender: Sender, replies: u8, context: &Context) -> Resolution {
-    // Our successor's report may still have a claim from before a partition, which it is about to give up.
-    let has_succeeded = |claim: Claim| hold.successor() == sender.peer && claim.term > hold.term;
     let peer = sender.peer.and_then(|id| context.membership.peer(id));
-    // A running agent with the weaker claim lets go by itself, however long its kernel takes over many addresses.
-    let has_agent = context.knows_every_peer() && peer.is_some_and(|peer| !peer.agent_is_gone());
-    let will_stay = |claim| match loses_to(hold, sender, claim, context) {
-        true => replies >= UNTAGGED_REPLIES,
-        false => !has_agent && replies >= UNTAGGED_REPLIES_OF_A_LOSER,
+    let Some((peer, claim)) = peer.and_then(|peer| Some((peer, peer.claim(address)?))) else {
+        return if replies >= UNTAGGED_REPLIES { Resolution::Defend } else { Resolution::Query(CONFLICT_QUERY) };
     };
-    match peer.and_then(|peer| peer.claim(address)) {
-        Some(claim) if has_succeeded(claim) || will_stay(claim) => Resolution::Yield(claim.term),
-        None if replies >= UNTAGGED_REPLIES => Resolution::Defend,
+    // Our successor's report may still have a claim from before a partition, which it is about to give up.
+    let has_succeeded = hold.successor() == sender.peer && claim.term > hold.term;
+    // A running agent with the weaker claim lets go by itself, however long its kernel takes over many addresses.
+    let has_agent = context.knows_every_peer() && !peer.agent_is_gone();
+    match loses_to(hold, sender, claim, context) {
+        _ if has_succeeded => Resolution::Yield(claim.term),
+        true if replies >= UNTAGGED_REPLIES => Resolution::Yield(claim.term),
+        false if !has_agent && replies >= UNTAGGED_REPLIES_OF_A_LOSER => Resolution::Yield(claim.term),
         // The likely loser asks sooner, so that it is the first to give up.
-        Some(claim) if loses_to(hold, sender, claim, context) => Resolution::Query(CONFLICT_QUERY / 4),
-        _ => Resolution::Query(CONFLICT_QUERY),
+        true => Resolution::Query(CONFLICT_QUERY / 4),
+        false => Resolution::Query(CONFLICT_QUERY),
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
         membership::PeerId,
         ranking::{Candidate, OwnPlace, Ranking},
         time::Moment,
-        timers::{CONFIRMATION_QUERY, HANDOVER_DEADLINE, OFFER_TIMEOUT, SAME_QUERY},
+        timers::{HANDOVER_DEADLINE, OFFER_TIMEOUT, SAME_QUERY},
     },
 };
 
@@ -37,8 +37,6 @@ pub struct Hold {
     pub confirmation: Confirmation,
     /// It was taken while this node heard no one, so any earlier holder that is alive has the better claim.
     pub taken_while_cut_off: bool,
-    /// Its probes may have reached no one, so only its confirmation shows that it is free.
-    pub provisional_while_cut_off: bool,
     /// Something has happened that clients may have noticed, so its announcements no longer count as a new address's.
     pub is_disturbed: bool,
     /// Boxed, because few of a node's addresses have any of them.
@@ -48,7 +46,7 @@ pub struct Hold {
 }
 
 /// An address that was not taken over from a peer is provisional at first: a foreign host that replies to one of our
-/// probes, however late, was there before us.
+/// probes, however late, was there before us. It stays so through a restore and a handover.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Confirmation {
     Confirmed,
@@ -101,7 +99,6 @@ impl Hold {
             expires,
             confirmation,
             taken_while_cut_off: false,
-            provisional_while_cut_off: false,
             is_disturbed: false,
             offer: None,
             contention: None,
@@ -118,6 +115,10 @@ impl Hold {
     /// The term that others are told. Every agent, also of extip 0.1, lets any earlier holder beat a term of 0.
     pub fn claimed_term(&self) -> u32 {
         if self.taken_while_cut_off { 0 } else { self.term }
+    }
+
+    pub fn is_provisional(&self) -> bool {
+        self.confirmation != Confirmation::Confirmed
     }
 
     pub fn successor(&self) -> Option<PeerId> {
@@ -147,10 +148,6 @@ impl Hold {
             (Holders::Every, _) => Decision::Release,
             // An earlier holder may be about to take it back, and would lose to a successor that read our offer late.
             (Holders::One, Ok(_)) if self.taken_while_cut_off => Decision::KeepUntil(Moment::NEVER),
-            // A successor would take it as confirmed, and defend it against its owner.
-            (Holders::One, Ok(_)) if self.provisional_while_cut_off && self.confirmation != Confirmation::Confirmed => {
-                Decision::KeepUntil(context.now + CONFIRMATION_QUERY)
-            }
             (Holders::One, own) => {
                 self.update_offer(successors(address, ranking, context), context.now);
                 match (self.offer.as_deref(), own) {

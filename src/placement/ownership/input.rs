@@ -89,7 +89,7 @@ pub fn concerns(ip: IpAddr, address: &AddressState, input: &Input, context: &Con
             hold.is_some_and(|hold| hold.link == link && hold.holders == Holders::One)
                 || address.ownership.probe().is_some_and(|probe| probe.link == link)
         }
-        Input::QuerySent => address.ownership.announcer() == Announcer::Listen { at: Moment::NEVER },
+        Input::QuerySent => address.ownership.announcer() == Announcer::InPacer,
         Input::PeerDied(peer) => address.last_holder() == Some(peer),
         Input::PeerExpired(peer) => address.holder() == Some(peer),
         Input::MonitorsDropped(link) => address.watched.is_some_and(|(watched_on, _)| watched_on == link),
@@ -192,8 +192,8 @@ fn bind_failed(this: &mut Transition, error: Name) {
 ///
 /// A loss during a bind is ignored, because it is about the binding before.
 fn lost(this: &mut Transition) {
-    if let Some(&Hold { link, term, cause, taken_while_cut_off, .. }) = this.address.ownership.active() {
-        let owner = Owner::Ourselves { link, term, cause, taken_while_cut_off };
+    if let Some(hold @ &Hold { link, term, cause, taken_while_cut_off, .. }) = this.address.ownership.active() {
+        let owner = Owner::Ourselves { link, term, cause, taken_while_cut_off, is_provisional: hold.is_provisional() };
         this.address.ownership = Ownership::Standby(Observation::new(owner, this.context.now));
     }
 }

@@ -26,6 +26,7 @@ pub enum Owner {
         term: u32,
         cause: Cause,
         taken_while_cut_off: bool,
+        is_provisional: bool,
     },
     /// A machine or a program that is not extip.
     Foreign(Mac),

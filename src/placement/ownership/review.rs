@@ -39,6 +39,12 @@ struct BindOptions {
     expires: bool,
 }
 
+impl BindOptions {
+    fn can_probe(self, context: &Context) -> bool {
+        self.holders == Holders::One && context.local.can_send_on(self.link)
+    }
+}
+
 /// Looks at an address after an input, a change of the context, or its timer.
 ///
 /// There is no conclusion if the address has just been released. Carry out the effects, and review it again.
@@ -109,8 +115,6 @@ fn review_wanted(this: &mut Transition, rules: &Rules) -> Option<Conclusion> {
 fn review_hold(this: &mut Transition, rules: &Rules, ranking: &Ranking, holders: Holders) -> Decision {
     let (address, context, is_saved) = (this.ip, this.context, this.address.is_saved());
     let Some(hold) = this.address.ownership.hold_mut() else { return Decision::Release };
-    hold.provisional_while_cut_off |= hold.confirmation != Confirmation::Confirmed
-        && (hold.taken_while_cut_off || context.detector.is_cut_off(hold.link));
     // We hear others again, and no earlier holder has come forward.
     if hold.taken_while_cut_off && !context.detector.is_cut_off(hold.link) {
         hold.taken_while_cut_off = false;
@@ -187,7 +191,7 @@ fn review_standby(
             return Conclusion::state(own.restriction.unwrap_or(State::Standby));
         }
         let options = BindOptions { link: own.link, holders, expires: false };
-        return bind(this, seen.owner, options, Cause::New, Confirmation::Confirmed, seen.at);
+        return bind(this, seen.owner, options, Cause::New, false, seen.at);
     }
 
     let is_monitored = |peer: &_| {
@@ -213,9 +217,9 @@ fn review_standby(
     }
     match standby::plan(ip, seen, own, this.address.is_saved(), ranking, context) {
         Plan::Probe(plan) => probe(this, seen, plan, options),
-        Plan::AcceptOffer(cause) => {
+        Plan::AcceptOffer { cause, is_provisional } => {
             this.stop_probing();
-            bind(this, seen.owner, options, cause, Confirmation::Confirmed, context.now)
+            bind(this, seen.owner, options, cause, is_provisional, context.now)
         }
         Plan::Wait => {
             this.stop_probing();
@@ -241,8 +245,7 @@ fn probe(this: &mut Transition, seen: Observation, plan: ProbePlan, options: Bin
             Ownership::Probing(seen, Box::new(Probe::new(link, plan.kind, plan.needed_since, now)));
     }
     let Some(probe) = this.probe() else { return conclude(this) };
-    let can_ask = context.local.can_send_on(link) && options.holders == Holders::One;
-    let requests = if can_ask { standby::requests_needed(probe, context) } else { 0 };
+    let requests = if options.can_probe(context) { standby::requests_needed(probe, context) } else { 0 };
     match standby::progress(seen.owner, probe, requests, context) {
         Progress::Waiting(until) => conclude(this).until(until),
         Progress::SendRequest => {
@@ -266,15 +269,10 @@ fn probe(this: &mut Transition, seen: Observation, plan: ProbePlan, options: Bin
                 || seen.owner.holder().is_some_and(|peer| context.detector.is_dead((link, peer)));
             // A node that took it while it was cut off could not hear a foreign host.
             let was_proven_free = is_takeover
-                && !matches!(
-                    seen.owner,
-                    Owner::Peer { term: 0, .. } | Owner::Ourselves { taken_while_cut_off: true, .. }
-                );
-            let confirmation =
-                if was_proven_free || !can_ask { Confirmation::Confirmed } else { Confirmation::Provisional };
+                && !matches!(seen.owner, Owner::Peer { term: 0, .. } | Owner::Ourselves { is_provisional: true, .. });
             let cause = if probe.kind == ProbeKind::Fence { Cause::AgentLost } else { seen.owner.cause_of_taking() };
             let needed_since = probe.needed_since;
-            bind(this, seen.owner, options, cause, confirmation, needed_since)
+            bind(this, seen.owner, options, cause, !was_proven_free, needed_since)
         }
     }
 }
@@ -285,12 +283,15 @@ fn bind(
     from: Owner,
     options: BindOptions,
     cause: Cause,
-    confirmation: Confirmation,
+    is_provisional: bool,
     needed_since: Moment,
 ) -> Conclusion {
     let BindOptions { link, holders, expires } = options;
     let mut hold = Hold::new(link, this.address.highest_term.saturating_add(1), cause, holders, expires);
-    hold.confirmation = confirmation;
+    // Only a probe can confirm it.
+    if is_provisional && options.can_probe(this.context) {
+        hold.confirmation = Confirmation::Provisional;
+    }
     match from {
         Owner::Ourselves { term, cause, taken_while_cut_off, .. } => {
             (hold.term, hold.cause, hold.taken_while_cut_off) = (term, cause, taken_while_cut_off);
@@ -354,7 +355,9 @@ fn held(ip: IpAddr, hold: &mut Hold, advertisement: Option<Arc<Advertisement>>, 
     let duplicate = !every_node && context.membership.peers().any(claims_too);
     let stage = hold.withdrawal.as_ref().map_or(RouteStage::Announced, |withdrawal| withdrawal.stage(context.now));
     let route = advertisement.map(|advertisement| Route { advertisement, stage });
-    let status = Status { state, interface, cause: Some(cause), detail, every_node, duplicate, route };
+    // Only an offer says so, or each new address would cost one more write of the report.
+    let provisional = state == State::Offered && hold.is_provisional();
+    let status = Status { state, interface, cause: Some(cause), detail, every_node, duplicate, provisional, route };
     Conclusion::of(status).until(conflict.map_or(Moment::NEVER, |(_, forgotten_at)| forgotten_at))
 }
 

@@ -33,7 +33,10 @@ pub enum Plan {
     Wait,
     Probe(ProbePlan),
     /// The holder has named this node as its successor, so no probe is needed.
-    AcceptOffer(Cause),
+    AcceptOffer {
+        cause: Cause,
+        is_provisional: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,7 +129,7 @@ pub fn plan(
             probe(at + RANK_DELAY * rank, ProbeKind::Fence, since)
         }
         Owner::Peer { id, term } => match reported_status(address, id, term, context) {
-            Some(status) if !is_saved => offer_to_us(status, own, context).map_or(Plan::Wait, Plan::AcceptOffer),
+            Some(status) if !is_saved => offer_to_us(status, own, context).unwrap_or(Plan::Wait),
             // A saved report may be from before a failover, so the link has to confirm it once.
             Some(_) if seen.confirmations > 0 => Plan::Wait,
             _ if !context.local.can_send_on(own.link) => Plan::Wait,
@@ -228,12 +231,13 @@ fn reported_status(address: IpAddr, holder: PeerId, term: u32, context: &Context
     (entry.term >= term).then_some(entry.status)
 }
 
-fn offer_to_us(status: &Status, own: OwnPlace, context: &Context) -> Option<Cause> {
+fn offer_to_us(status: &Status, own: OwnPlace, context: &Context) -> Option<Plan> {
     let is_ours = status.state == State::Offered && status.detail.as_ref() == Some(context.membership.own_name());
     // After our reboot, or a partition, the holder may still go by what we reported before it.
     let is_unsettled = own.restriction.is_some() || context.detector.is_cut_off(own.link);
     let can_wait = is_unsettled && matches!(status.cause, Some(Cause::Preferred | Cause::Rebalanced));
     // An older agent takes this node for one that is merely not Ready, and would offer back what we have just given it.
     let is_shutting_down = own.restriction == Some(State::ShuttingDown);
-    (is_ours && !can_wait && !is_shutting_down).then(|| status.cause.unwrap_or(Cause::Drained))
+    let plan = Plan::AcceptOffer { cause: status.cause.unwrap_or(Cause::Drained), is_provisional: status.provisional };
+    (is_ours && !can_wait && !is_shutting_down).then_some(plan)
 }
