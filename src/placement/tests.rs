@@ -222,6 +222,21 @@ fn an_address_stays_provisional_while_its_last_probe_waits_in_the_pacer() {
     assert!(!node.bound.contains(&ADDRESS));
 }
 
+#[test]
+fn a_foreign_host_that_keeps_sending_from_a_provisional_address_is_asked_whether_it_has_it() {
+    let mut node = TestNode::wanting(Config::for_tests(Mode::OneNode), &[ADDRESS]);
+    node.run_for(SECOND);
+    node.sent.clear();
+
+    for _ in 0..20 {
+        let (from, body) = (Mac([2, 0, 0, 0, 0, 9]), Body::Announcement { address: ADDRESS });
+        node.tell(Event::Heard(LINK, Frame { from, to: Mac::BROADCAST, body, tag: None, node: None }));
+        node.run_for(SECOND / 2);
+    }
+
+    assert!(node.sent.iter().any(|frame| frame.body == Body::Request { source: None, target: ADDRESS }));
+}
+
 fn restrict(node: &mut TestNode, restriction: State) {
     let object = Node { name: "n1".into(), restriction: Some(restriction), ..Node::default() };
     node.tell(Event::Node(object.name.clone(), Some(Arc::new(object))));

@@ -224,6 +224,14 @@ mod tests {
     }
 
     #[test]
+    fn an_offer_of_a_provisional_address_stays_readable() {
+        let stored = r#"{"version":1,"links":[],"proxyHealthy":false,"cutOff":[],"echoBlocked":[],"groups":[{"state":"Offered","detail":"n2","provisional":true,"since":0,"v4":"AQEA"}]}"#;
+        let report = decode(stored).unwrap();
+        assert!(report.entries().next().unwrap().status.provisional);
+        assert_eq!(encode(&report), stored);
+    }
+
+    #[test]
     fn a_newer_agents_fields_and_states_are_tolerated() {
         let report =
             decode(r#"{"version":1,"new":1,"groups":[{"state":"Novel","new":1,"since":0,"v4":"AQEA"}]}"#).unwrap();

@@ -18,7 +18,6 @@ use crate::{
         event::Action,
         layer2::{Announcer, PendingFrame, Priority},
         membership::PeerId,
-        time::Moment,
         timers::SLOW_REPLY,
     },
 };

@@ -369,7 +369,10 @@ fn confirm(hold: &mut Hold, announcer: &mut Announcer, context: &Context) {
         // A foreign host's reply might not reach us, so we ask when we hear others again.
         _ if context.detector.is_cut_off(hold.link) => Confirmation::Provisional,
         Confirmation::Provisional => {
-            *announcer = Announcer::Confirm { at: context.now + CONFIRMATION_QUERY };
+            // Each defence would put off a later query, for as long as a foreign host keeps sending.
+            let is_claimed = hold.contention.as_mut().and_then(|it| it.defence.poll(context.now)).is_some();
+            *announcer =
+                Announcer::Confirm { at: if is_claimed { context.now } else { context.now + CONFIRMATION_QUERY } };
             Confirmation::Provisional
         }
         Confirmation::Querying => Confirmation::Confirmed,
