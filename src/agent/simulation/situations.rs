@@ -220,7 +220,9 @@ fn the_first_holder_does_not_give_way_because_many_kernels_reply_before_their_ag
 
 #[test]
 fn a_holder_waits_for_a_returning_node_that_is_slow_to_let_go() {
-    for (seconds, api_is_down) in [(7.0, false), (1.5, true)] {
+    // The agent may have been about to renew its Lease when it stalled.
+    let within_its_lease = (LEASE_DURATION - HEARTBEAT).as_secs_f64() - 0.5;
+    for (seconds, api_is_down) in [(within_its_lease, false), (1.5, true)] {
         for_each_seed(|world, node, _| {
             world.api.is_down = api_is_down;
             let rest = (0..=world.foreign_host()).filter(|host| *host != node).collect();
