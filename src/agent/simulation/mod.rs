@@ -81,7 +81,7 @@ fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Result<u64, String> {
 fn episode(world: &mut World, checks: &mut Checks) -> Result<(), String> {
     let harmless = world.random.bool();
     (checks.has_cause, checks.was_lossy) = (!harmless, false);
-    let (began, mut blocked_at) = (world.now, world.now);
+    let (began, mut blocked_at, mut router_was_cut_off) = (world.now, world.now, false);
     for _ in 0..world.random.usize(1..6) {
         let fault = Fault::random(world, harmless);
         checks.was_lossy |= matches!(fault, Fault::Loss | Fault::OneWayLoss(_));
@@ -97,6 +97,7 @@ fn episode(world: &mut World, checks: &mut Checks) -> Result<(), String> {
         };
         blocked_at = if matches!(fault, Fault::BlockEcho) { world.now } else { blocked_at };
         fault.inflict(world);
+        router_was_cut_off |= router_is_cut_off_unnoticed(world);
         let longest = [50, 500, 3_000, if harmless { 3_000 } else { 25_000 }][world.random.usize(..4)];
         let span = Duration::from_millis(world.random.u64(..longest));
         watch(world, checks, span)?;
@@ -105,7 +106,7 @@ fn episode(world: &mut World, checks: &mut Checks) -> Result<(), String> {
     faults::repair(world);
     watch(world, checks, CALM_BOUND)?;
     checks.when_calm(world)?;
-    if checks.was_lossy {
+    if checks.was_lossy || router_was_cut_off {
         world.router_cache.clear();
     }
     Checks::router_knows_holders(world)?;
@@ -127,6 +128,13 @@ fn episode(world: &mut World, checks: &mut Checks) -> Result<(), String> {
     }
     watch(world, checks, Duration::from_secs(3))?;
     checks.when_calm(world)
+}
+
+/// Nodes that all hear each other cannot tell that the router misses their announcements.
+fn router_is_cut_off_unnoticed(world: &World) -> bool {
+    let nodes = 0..world.machines.len();
+    nodes.clone().all(|node| world.cuts.contains(&(node, world.router())))
+        && !world.cuts.iter().any(|(from, to)| nodes.contains(from) && nodes.contains(to))
 }
 
 fn watch(world: &mut World, checks: &mut Checks, span: Duration) -> Result<(), String> {
