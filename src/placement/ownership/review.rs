@@ -181,16 +181,15 @@ fn review_standby(
             return conclusion;
         }
     };
+    let options = BindOptions { link: own.link, holders, expires: false };
     // Only a probe can show that a saved address is free.
-    let can_probe = holders == Holders::One && context.local.can_send_on(own.link);
-    if this.address.is_saved() && !can_probe && !matches!(seen.owner, Owner::Ourselves { .. }) {
+    if this.address.is_saved() && !options.can_probe(context) && !matches!(seen.owner, Owner::Ourselves { .. }) {
         return Conclusion::state(State::Standby);
     }
     if holders == Holders::Every {
         if standby::is_outranked(ip, own, rules, ranking, context) {
             return Conclusion::state(own.restriction.unwrap_or(State::Standby));
         }
-        let options = BindOptions { link: own.link, holders, expires: false };
         return bind(this, seen.owner, options, Cause::New, false, seen.at);
     }
 
@@ -205,8 +204,7 @@ fn review_standby(
         this.effects.extend(ranking.before(own).map(|other| Effect::Visit((own.link, other.peer))));
     }
     let has_live_holder = seen.owner.last_holder().is_some() && !ranking.holder_is_dead;
-    let options =
-        BindOptions { link: own.link, holders, expires: has_live_holder || has_successor(ranking, own.link, context) };
+    let options = BindOptions { expires: has_live_holder || has_successor(ranking, own.link, context), ..options };
 
     // Each node checks on a foreign host at its own pace, so a fitter node must get the time to see it gone too.
     if this.address.ownership.probe().is_some_and(|probe| standby::foreign_host_has_left(seen.owner, probe, context))
