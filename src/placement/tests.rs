@@ -210,6 +210,7 @@ fn an_address_stays_provisional_while_its_last_probe_waits_in_the_pacer() {
     (0..40).for_each(|host| node.want(fixtures::v4(100 + host)));
     node.sent.clear();
     let probe_has_left = (0..10_000).any(|_| {
+        assert!(node.bound.contains(&ADDRESS));
         node.run_for(MOMENT);
         node.sent.iter().any(|frame| frame.body == Body::Request { source: None, target: ADDRESS })
     });
